@@ -1,0 +1,255 @@
+//! The CUDA driver: devices, their primary contexts, modules, memory and launches.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
+
+use crate::Architecture;
+
+/// Why GPU work failed.
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
+pub enum Error {
+    /// The driver's library is not installed.
+    #[error("no NVIDIA driver was found (libcuda could not be loaded); install one to run on a GPU")]
+    NoDriver,
+    /// There is no GPU with this number.
+    #[error("there is no CUDA device {ordinal}; the driver sees {count}")]
+    #[allow(missing_docs)]
+    NoDevice { ordinal: usize, count: usize },
+    /// The GPU is older than sm_75.
+    #[error("this GPU has compute capability {}.{}; fuselane needs 7.5 or newer", .0.0 / 10, .0.0 % 10)]
+    TooOld(Architecture),
+    /// The driver's compiler refused a module.
+    #[error("the CUDA driver could not compile a kernel: {reason}\n{log}\n{ptx}")]
+    #[allow(missing_docs)]
+    Compile { reason: String, log: String, ptx: String },
+    /// A driver call failed.
+    #[error("CUDA could not {action}: {reason}")]
+    #[allow(missing_docs)]
+    Call { action: &'static str, reason: String },
+}
+
+fn check(result: CUresult, action: &'static str) -> Result<(), Error> {
+    if result == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Error::Call { action, reason: format!("{result:?}") }) }
+}
+
+/// Runs a driver call that fills in one value.
+fn query<T>(mut value: T, action: &'static str, call: impl FnOnce(*mut T) -> CUresult) -> Result<T, Error> {
+    check(call(&raw mut value), action).map(|()| value)
+}
+
+/// One slot for each device, filled when it is first used. Contexts are kept until the process ends.
+fn devices() -> Result<&'static [OnceLock<Device>], Error> {
+    static DEVICES: OnceLock<Result<Vec<OnceLock<Device>>, Error>> = OnceLock::new();
+    // SAFETY: these calls only load the library and write to the local value; no other runs without the library.
+    let devices = DEVICES.get_or_init(|| unsafe {
+        if !sys::is_culib_present() {
+            return Err(Error::NoDriver);
+        }
+        check(sys::cuInit(0), "start")?;
+        let count = query(0, "count the devices", |count| sys::cuDeviceGetCount(count))?;
+        Ok((0..count).map(|_| OnceLock::new()).collect())
+    });
+    devices.as_deref().map_err(Error::clone)
+}
+
+/// The number of GPUs that the driver sees.
+pub fn device_count() -> Result<usize, Error> {
+    Ok(devices()?.len())
+}
+
+/// A CUDA stream handle; 0 is the device's default stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stream(pub usize);
+
+/// A GPU, used through its primary context: the one that PyTorch, CuPy and the CUDA runtime share.
+#[derive(Debug)]
+pub struct Device {
+    context: usize,
+    ordinal: usize,
+    architecture: Architecture,
+}
+
+impl Device {
+    /// The GPU with this number.
+    pub fn get(ordinal: usize) -> Result<&'static Self, Error> {
+        let devices = devices()?;
+        let slot = devices.get(ordinal).ok_or(Error::NoDevice { ordinal, count: devices.len() })?;
+        if let Some(device) = slot.get() {
+            return Ok(device);
+        }
+        let device = Self::open(ordinal)?;
+        Ok(slot.get_or_init(|| device))
+    }
+
+    /// The GPUs that this process has used through fuselane.
+    pub fn opened() -> impl Iterator<Item = &'static Self> {
+        let started = STARTED.get().and_then(|()| devices().ok());
+        started.into_iter().flatten().filter_map(OnceLock::get)
+    }
+
+    fn open(ordinal: usize) -> Result<Self, Error> {
+        STARTED.get_or_init(|| ());
+        let (handle, architecture, _) = Self::inspect(ordinal)?;
+        // SAFETY: the driver has started, and the call writes only to the local value.
+        let retain = |context| unsafe { sys::cuDevicePrimaryCtxRetain(context, handle) };
+        Ok(Self { context: query(null_mut(), "open a device", retain)? as usize, ordinal, architecture })
+    }
+
+    /// The product name of a GPU that fuselane can use. Asking creates no context on it.
+    pub fn name_of(ordinal: usize) -> Result<String, Error> {
+        devices()?;
+        Self::inspect(ordinal).map(|(_, architecture, name)| format!("{name}, sm_{}", architecture.0))
+    }
+
+    fn inspect(ordinal: usize) -> Result<(sys::CUdevice, Architecture, String), Error> {
+        let action = "inspect a device";
+        let mut name = [0_u8; 256];
+        // SAFETY: the driver has started, and each call writes only to the local value or buffer that it is given.
+        unsafe {
+            let handle = query(0, action, |handle| sys::cuDeviceGet(handle, ordinal as i32))?;
+            let attribute = |which| query(0, action, |value| sys::cuDeviceGetAttribute(value, which, handle));
+            let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let architecture = Architecture((10 * major + minor) as u32);
+            if architecture < Architecture::OLDEST {
+                return Err(Error::TooOld(architecture));
+            }
+            check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, handle), action)?;
+            Ok((handle, architecture, text(&name)))
+        }
+    }
+
+    /// The device's number.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// The device's compute capability.
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
+    }
+
+    /// Runs `work` with this device's context current, and puts the caller's back.
+    fn enter<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        let action = "switch contexts";
+        // SAFETY: the context is retained for the life of the process, and each push is matched by a pop.
+        unsafe {
+            if query(null_mut(), action, |current| sys::cuCtxGetCurrent(current))? as usize == self.context {
+                return work();
+            }
+            check(sys::cuCtxPushCurrent_v2(self.context as sys::CUcontext), action)?;
+            let result = work();
+            query(null_mut(), action, |popped| sys::cuCtxPopCurrent_v2(popped))?;
+            result
+        }
+    }
+
+    /// Compiles a PTX module and finds its entry `name`. The module stays loaded: a captured graph may name it.
+    pub fn load(&'static self, ptx: &str, name: &str) -> Result<Function, Error> {
+        let mut log = vec![0_u8; 1 << 14];
+        let [source, entry] = [ptx, name].map(|text| CString::new(text).unwrap_or_default());
+        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast::<c_void>(), log.len() as *mut c_void];
+        // SAFETY: the strings end in NUL, and the log buffer has the size that the options give.
+        let handle = self.enter(|| unsafe {
+            let module = query(null_mut(), "load it", |module| {
+                sys::cuModuleLoadDataEx(module, source.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+            })?;
+            query(null_mut(), "find it", |function| sys::cuModuleGetFunction(function, module, entry.as_ptr()))
+        });
+        let failure = |error: Error| Error::Compile { reason: error.to_string(), log: text(&log), ptx: ptx.to_owned() };
+        Ok(Function { device: self, handle: handle.map_err(failure)? as usize })
+    }
+
+    /// Waits for all work on the device, and returns any error that it met.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        // SAFETY: the call has no arguments, and a context is current.
+        self.enter(|| check(unsafe { sys::cuCtxSynchronize() }, "finish its work"))
+    }
+
+    /// Allocates memory, in the order of the default stream.
+    pub fn allocate(&'static self, bytes: usize) -> Result<Memory, Error> {
+        // SAFETY: the call writes only the new address.
+        let allocate = |address| unsafe { sys::cuMemAllocAsync(address, bytes.max(1), null_mut()) };
+        Ok(Memory { device: self, address: self.enter(|| query(0, "allocate memory", allocate))?, bytes })
+    }
+}
+
+/// Set once a device has been asked for, so that `opened` does not start the driver itself.
+static STARTED: OnceLock<()> = OnceLock::new();
+
+fn text(buffer: &[u8]) -> String {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// A compiled kernel on one device.
+#[derive(Debug)]
+pub struct Function {
+    device: &'static Device,
+    handle: usize,
+}
+
+impl Function {
+    /// Queues `groups` groups of `group_size` threads on `stream`.
+    ///
+    /// # Safety
+    /// `arguments` must hold every word that the kernel reads. With these, every access that it makes must lie in
+    /// device memory that it may use when it runs. `stream` must belong to the device's primary context.
+    pub unsafe fn launch(&self, groups: u32, group_size: u32, arguments: &[u64], stream: Stream) -> Result<(), Error> {
+        let (function, stream) = (self.handle as sys::CUfunction, stream.0 as sys::CUstream);
+        let mut parameters = [arguments.as_ptr().cast_mut().cast::<c_void>()];
+        // SAFETY: the entry has one parameter, which the driver copies before it returns; the caller vouches for the rest.
+        let mut launch = || unsafe {
+            sys::cuLaunchKernel(function, groups, 1, 1, group_size, 1, 1, 0, stream, parameters.as_mut_ptr(), null_mut())
+        };
+        self.device.enter(|| check(launch(), "launch a kernel"))
+    }
+}
+
+/// Device memory that is freed, in the order of the default stream, when it is dropped.
+#[derive(Debug)]
+pub struct Memory {
+    device: &'static Device,
+    address: u64,
+    bytes: usize,
+}
+
+impl Memory {
+    /// The device that holds it.
+    pub fn device(&self) -> &'static Device {
+        self.device
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Fills the whole allocation from the host.
+    ///
+    /// # Safety
+    /// `source` must be readable for the allocation's size.
+    pub unsafe fn upload(&mut self, source: *const u8) -> Result<(), Error> {
+        // SAFETY: both sides hold `bytes` bytes.
+        self.device.enter(|| check(unsafe { sys::cuMemcpyHtoD_v2(self.address, source.cast(), self.bytes) }, "upload"))
+    }
+
+    /// Copies the whole allocation to the host, after the work queued before.
+    ///
+    /// # Safety
+    /// `target` must be writable for the allocation's size.
+    pub unsafe fn download(&self, target: *mut u8) -> Result<(), Error> {
+        // SAFETY: both sides hold `bytes` bytes.
+        self.device.enter(|| check(unsafe { sys::cuMemcpyDtoH_v2(target.cast(), self.address, self.bytes) }, "download"))
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `cuMemAllocAsync`, and is freed once. A failure has no one to tell.
+        let _ = self.device.enter(|| check(unsafe { sys::cuMemFreeAsync(self.address, null_mut()) }, "free memory"));
+    }
+}

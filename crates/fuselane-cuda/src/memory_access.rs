@@ -1,0 +1,103 @@
+//! Loads and stores in PTX. Aligned lanes move up to 16 bytes at a time, packed into words.
+
+use fuselane_ir::{Access, Cell, Pattern, Scalar, Space, Type, Value};
+
+use crate::ptx::Emitter;
+
+/// One instruction's share of an access.
+struct Transfer {
+    first_lane: usize,
+    lanes: usize,
+    /// Empty, or the predicate that guards the instruction.
+    guard: String,
+    /// The state space, vector size and type.
+    suffix: String,
+    address: String,
+    /// How many lanes share each register.
+    lanes_per_word: usize,
+}
+
+fn vector(words: &[String]) -> String {
+    if words.len() == 1 { words[0].clone() } else { format!("{{{}}}", words.join(", ")) }
+}
+
+impl Emitter<'_> {
+    fn element_address(&mut self, access: Access, lane: usize) -> String {
+        let (index, size) = (self.lane(access.index, lane), access.cell.size().to_string());
+        let opcode = if self.kernel.type_of(access.index).scalar == Scalar::I32 { "mad.wide.s32" } else { "mad.lo.s64" };
+        let address = self.compute(opcode, Scalar::I64, &[&index, &size, &self.lane(access.base, 0)]);
+        if access.space == Space::Global {
+            return address;
+        }
+        let scratch = self.compute("mov.u64", Scalar::I64, &["scratch"]);
+        self.compute("add.s64", Scalar::I64, &[&scratch, &address])
+    }
+
+    fn transfers(&mut self, access: Access, lanes: usize) -> Vec<Transfer> {
+        let size = access.cell.size();
+        let moves_together = access.pattern == Pattern::Aligned
+            && access.mask.is_none_or(|mask| self.kernel.type_of(mask).lanes == 1)
+            && lanes * size >= 4;
+        let step = if moves_together { lanes.min(16 / size) } else { 1 };
+        let lanes_per_word = if moves_together { (4 / size).max(1) } else { 1 };
+        let space = if access.space == Space::Global { "global" } else { "shared" };
+        let count = ["", "", ".v2", "", ".v4"][step / lanes_per_word];
+        let ty = match access.cell {
+            Cell::U8 | Cell::U16 if lanes_per_word == 1 => format!("u{}", 8 * size),
+            _ => format!("b{}", 8 * size.max(4)),
+        };
+        let first = self.element_address(access, 0);
+        let transfer = |first_lane: usize| {
+            let address = match access.pattern {
+                Pattern::Indexed if first_lane > 0 => format!("[{}]", self.element_address(access, first_lane)),
+                _ => format!("[{first}+{}]", first_lane * size),
+            };
+            let guard = access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, first_lane)));
+            Transfer { first_lane, lanes: step, guard, suffix: format!("{space}{count}.{ty}"), address, lanes_per_word }
+        };
+        (0..lanes).step_by(step).map(transfer).collect()
+    }
+
+    pub(crate) fn load(&mut self, access: Access, ty: Type) -> Vec<String> {
+        let lanes = usize::from(ty.lanes);
+        let distinct = if access.pattern == Pattern::Broadcast { 1 } else { lanes };
+        let cell_bits = 8 * access.cell.size();
+        let mut loaded = Vec::new();
+        for Transfer { lanes, guard, suffix, address, lanes_per_word, .. } in self.transfers(access, distinct) {
+            let fresh = |_| if guard.is_empty() { self.register(ty.scalar) } else { self.copy(ty.scalar, "0") };
+            let words: Vec<String> = (0..lanes / lanes_per_word).map(fresh).collect();
+            self.line(format!("{guard}ld.{suffix} {}, {address}", vector(&words)));
+            if lanes_per_word == 1 {
+                loaded.extend(words);
+                continue;
+            }
+            for lane in 0..lanes {
+                let start = (lane % lanes_per_word * cell_bits).to_string();
+                let shifted = self.compute("shr.u32", ty.scalar, &[&words[lane / lanes_per_word], &start]);
+                loaded.push(self.compute("and.b32", ty.scalar, &[&shifted, &((1 << cell_bits) - 1).to_string()]));
+            }
+        }
+        loaded.resize(lanes, loaded[0].clone());
+        loaded
+    }
+
+    pub(crate) fn store(&mut self, access: Access, value: Value) {
+        for transfer in self.transfers(access, self.kernel.type_of(value).lanes.into()) {
+            let Transfer { first_lane, lanes, guard, suffix, address, lanes_per_word } = transfer;
+            let lanes: Vec<String> = (first_lane..first_lane + lanes).map(|lane| self.lane(value, lane)).collect();
+            let words: Vec<String> = lanes.chunks(lanes_per_word).map(|lanes| self.pack(lanes)).collect();
+            self.line(format!("{guard}st.{suffix} {address}, {}", vector(&words)));
+        }
+    }
+
+    fn pack(&mut self, lanes: &[String]) -> String {
+        match lanes {
+            [low, high] => self.pair_halves(low, high),
+            [a, b, c, d] => {
+                let [low, high] = [[a, b], [c, d]].map(|[x, y]| self.compute("prmt.b32", Scalar::I32, &[x, y, "0x40"]));
+                self.pair_halves(&low, &high)
+            }
+            _ => lanes[0].clone(),
+        }
+    }
+}

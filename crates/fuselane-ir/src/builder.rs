@@ -1,0 +1,221 @@
+//! Builds a kernel, sharing equal values and lifting invariant ones out of loops as it goes.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
+use crate::passes::remove_unused;
+use crate::{
+    Access, Carried, Features, Kernel, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand,
+};
+
+/// The statements of a region that is still being written.
+#[derive(Default)]
+struct Scope {
+    /// Unique among all scopes, also the closed ones.
+    serial: usize,
+    /// The shallowest depth that work from here may move to: it leaves loops, but never a branch.
+    floor: usize,
+    statements: Vec<Statement>,
+}
+
+#[derive(Clone, Copy)]
+struct Origin {
+    depth: usize,
+    serial: usize,
+    constant: Option<u64>,
+}
+
+struct State {
+    kernel: Kernel,
+    scopes: Vec<Scope>,
+    scopes_opened: usize,
+    origins: Vec<Origin>,
+    known: FxHashMap<(Op, Type), Value>,
+}
+
+impl State {
+    fn depth(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    fn declare(&mut self, ty: Type, depth: usize, constant: Option<u64>) -> Value {
+        self.kernel.types.push(ty);
+        self.origins.push(Origin { depth, serial: self.scopes[depth].serial, constant });
+        Value(self.origins.len() as u32 - 1)
+    }
+
+    fn is_visible(&self, value: Value) -> bool {
+        let origin = self.origins[value.index()];
+        self.scopes.get(origin.depth).is_some_and(|scope| scope.serial == origin.serial)
+    }
+
+    fn define(&mut self, op: Op, ty: Type) -> Value {
+        let is_load = matches!(op, Op::Load(_));
+        if !is_load && let Some(&value) = self.known.get(&(op, ty)).filter(|&&value| self.is_visible(value)) {
+            return value;
+        }
+        let deepest_operand = op.operands().iter().map(|value| self.origins[value.index()].depth).max();
+        let depth = match deepest_operand {
+            _ if is_load => self.depth(),
+            Some(depth) => depth.max(self.scopes[self.depth()].floor),
+            None => 0,
+        };
+        let value = self.declare(ty, depth, if let Op::Constant(bits) = op { Some(bits) } else { None });
+        self.scopes[depth].statements.push(Statement::Define(value, op));
+        if !is_load {
+            self.known.insert((op, ty), value);
+        }
+        value
+    }
+
+    fn push(&mut self, statement: Statement) {
+        let depth = self.depth();
+        self.scopes[depth].statements.push(statement);
+    }
+}
+
+/// Writes a [`Kernel`]. Arithmetic goes through the operators and methods of [`Val`].
+pub struct Builder {
+    state: RefCell<State>,
+    features: Features,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// Starts an empty kernel.
+    pub fn new() -> Self {
+        Self::limited_to(Features::ALL)
+    }
+
+    /// Starts a kernel in which whatever `features` lacks is written out in simpler operations.
+    pub(crate) fn limited_to(features: Features) -> Self {
+        let state = State {
+            kernel: Kernel::default(),
+            scopes: vec![Scope::default()],
+            scopes_opened: 0,
+            origins: Vec::new(),
+            known: FxHashMap::default(),
+        };
+        Self { state: RefCell::new(state), features }
+    }
+
+    /// The finished kernel, without the values that nothing uses.
+    pub fn finish(self, name: &str, group_size: u32) -> Kernel {
+        let State { kernel, mut scopes, .. } = self.state.into_inner();
+        let body = scopes.swap_remove(0).statements;
+        remove_unused(Kernel { name: name.to_owned(), group_size, body, ..kernel })
+    }
+
+    pub(crate) fn val(&self, value: Value) -> Val<'_> {
+        Val { builder: self, value, ty: self.state.borrow().kernel.type_of(value) }
+    }
+
+    pub(crate) fn constant_bits(&self, value: Value) -> Option<u64> {
+        self.state.borrow().origins[value.index()].constant
+    }
+
+    pub(crate) fn define(&self, op: Op, ty: Type) -> Val<'_> {
+        expand::define(self, self.features, op, ty)
+            .unwrap_or_else(|| Val { builder: self, value: self.state.borrow_mut().define(op, ty), ty })
+    }
+
+    /// A number of the given type.
+    pub fn constant<'b>(&'b self, number: impl Operand<'b>, ty: Type) -> Val<'b> {
+        number.into_val(self, ty)
+    }
+
+    /// Word number `word` of the launch's arguments, in every lane.
+    pub fn argument(&self, word: usize, ty: Type) -> Val<'_> {
+        self.define(Op::Argument(word as u32), ty)
+    }
+
+    /// The `I32` numbers from 0 up, one in each lane.
+    pub fn iota(&self, lanes: u16) -> Val<'_> {
+        self.define(Op::Iota, Type { scalar: Scalar::I32, lanes })
+    }
+
+    /// The worker's number within its group.
+    pub fn worker(&self) -> Val<'_> {
+        self.define(Op::Worker, Type::uniform(Scalar::I32))
+    }
+
+    /// The group's number within the launch.
+    pub fn group(&self) -> Val<'_> {
+        self.define(Op::Group, Type::uniform(Scalar::I32))
+    }
+
+    /// Reserves shared memory and returns its base.
+    pub fn reserve_shared(&self, bytes: usize) -> Val<'_> {
+        let base = self.state.borrow().kernel.shared_bytes;
+        self.state.borrow_mut().kernel.shared_bytes += bytes.next_multiple_of(16);
+        self.constant(base as i64, Type::uniform(Scalar::I64))
+    }
+
+    /// Reads `lanes` elements.
+    pub fn load<'b>(&'b self, access: Access<Val<'b>>, lanes: u16) -> Val<'b> {
+        self.define(Op::Load(access.map(|val| val.value)), Type { scalar: access.cell.scalar(), lanes })
+    }
+
+    /// Writes each lane of `value`.
+    pub fn store<'b>(&'b self, access: Access<Val<'b>>, value: Val<'b>) {
+        if !expand::store(self.features, access, value) {
+            self.state.borrow_mut().push(Statement::Store(access.map(|val| val.value), value.value));
+        }
+    }
+
+    /// Waits for the whole group.
+    pub fn barrier(&self) {
+        self.state.borrow_mut().push(Statement::Barrier);
+    }
+
+    /// Runs `body` only if the uniform `guard` holds.
+    pub fn when<'b>(&'b self, guard: Val<'b>, body: impl FnOnce()) {
+        self.open(false, &[]);
+        body();
+        self.close(Region { guard: guard.value, repeat: None, carried: Vec::new() });
+    }
+
+    /// Runs `body` for `start`, `start + step` and so on below `end`, and returns the first index not run.
+    pub fn count<'b>(&'b self, start: Val<'b>, end: Val<'b>, step: i64, body: impl FnOnce(Val<'b>)) -> Val<'b> {
+        let guard = start.lt(end);
+        let index = self.open(true, &[start.ty])[0];
+        body(index);
+        let next = index + step;
+        let carried = vec![Carried { variable: index.value, initial: start.value, next: next.value }];
+        self.close(Region { guard: guard.value, repeat: Some(next.lt(end).value), carried });
+        index
+    }
+
+    /// Starts the body of a region, and returns its carried variables.
+    pub(crate) fn open(&self, is_loop: bool, carried: &[Type]) -> Vec<Val<'_>> {
+        let mut state = self.state.borrow_mut();
+        state.scopes_opened += 1;
+        let depth = state.scopes.len();
+        let floor = if is_loop { state.scopes[depth - 1].floor } else { depth };
+        let serial = state.scopes_opened;
+        state.scopes.push(Scope { serial, floor, statements: Vec::new() });
+        carried.iter().map(|&ty| Val { builder: self, value: state.declare(ty, depth, None), ty }).collect()
+    }
+
+    /// Ends the body that `open` started.
+    pub(crate) fn close(&self, region: Region) {
+        let mut state = self.state.borrow_mut();
+        let body = state.scopes.pop().expect("a region is open").statements;
+        let depth = state.depth();
+        let outside = Origin { depth, serial: state.scopes[depth].serial, constant: None };
+        for carried in &region.carried {
+            state.origins[carried.variable.index()] = outside;
+        }
+        let number = state.kernel.regions.len();
+        state.kernel.regions.push(region);
+        state.push(Statement::Enter(number));
+        state.scopes[depth].statements.extend(body);
+        state.push(Statement::Exit(number));
+    }
+}

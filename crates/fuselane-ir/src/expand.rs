@@ -1,0 +1,153 @@
+//! What to write in place of an operation that an instruction set lacks. Each expansion has the same bits.
+
+use crate::{Access, Binary, Builder, Cell, Half, Op, Pattern, Scalar, Space, Type, Unary, Val};
+
+/// The optional operations that an instruction set has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    /// [`Binary::Scale`].
+    pub scale: bool,
+    /// [`Binary::Min`] and [`Binary::Max`] of `F32`. Those of `F64` are always expanded.
+    pub f32_min_max: bool,
+    /// [`Op::Narrow`] to bfloat16.
+    pub narrow_bf16: bool,
+    /// `Abs`, `Min`, `Max`, the signed shift and conversion to and from floats, on lanes of `I64`.
+    pub wide_integers: bool,
+    /// Masked access to cells of one or two bytes.
+    pub narrow_masks: bool,
+}
+
+impl Features {
+    /// Expands nothing.
+    pub const ALL: Self =
+        Self { scale: true, f32_min_max: true, narrow_bf16: true, wide_integers: true, narrow_masks: true };
+}
+
+/// The value of `op` in simpler operations, if `features` lacks it.
+pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) -> Option<Val<'_>> {
+    if features == Features::ALL {
+        return None;
+    }
+    let val = |value| builder.val(value);
+    let lacks_wide = !features.wide_integers && ty.lanes > 1;
+    let lacks_min_max = ty.scalar == Scalar::F64 || (ty.scalar == Scalar::F32 && !features.f32_min_max);
+    Some(match op {
+        Op::Binary(Binary::Scale, x, exponent) if !features.scale => scale(val(x), val(exponent)),
+        Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if lacks_min_max => extreme(op, val(a), val(b)),
+        Op::Widen(Half::BF16, bits) => (val(bits) << 16).bitcast(Scalar::F32),
+        Op::Narrow(Half::BF16, x) if !features.narrow_bf16 => narrow_bf16(val(x)),
+        Op::Load(access) if needs_lane_loop(features, access, ty.lanes) => load_lanes(access.map(val), ty.lanes),
+        Op::Convert(x) if lacks_wide => match (val(x).scalar(), ty.scalar) {
+            (Scalar::I64, Scalar::F64) => i64_to_f64(val(x)),
+            (Scalar::I64, Scalar::F32) => val(x).to_sticky_f64().convert(Scalar::F32),
+            (Scalar::F32 | Scalar::F64, Scalar::I64) => f64_to_i64(val(x).convert(Scalar::F64)),
+            _ => return None,
+        },
+        _ if !(lacks_wide && ty.scalar == Scalar::I64) => return None,
+        Op::Unary(Unary::Abs, x) => val(x).lt(0).select(-val(x), val(x)),
+        Op::Binary(Binary::Min, a, b) => val(a).lt(val(b)).select(val(a), val(b)),
+        Op::Binary(Binary::Max, a, b) => val(a).lt(val(b)).select(val(b), val(a)),
+        Op::Binary(Binary::ShiftRightSigned, x, amount) => {
+            let sign = val(x).like(i64::MIN) >> val(amount);
+            ((val(x) >> val(amount)) ^ sign) - sign
+        }
+        _ => return None,
+    })
+}
+
+/// Writes the store in simpler operations and returns true, if `features` lacks it.
+pub(crate) fn store<'b>(features: Features, access: Access<Val<'b>>, value: Val<'b>) -> bool {
+    let is_lacking = needs_lane_loop(features, access, value.lanes());
+    if is_lacking {
+        let builder = value.builder;
+        let staged = stage(access.cell, value);
+        each_active_lane(access, value.lanes(), |lane, element| {
+            builder.store(element, builder.load(Access { index: lane, ..staged }, 1));
+        });
+    }
+    is_lacking
+}
+
+/// Multiplies by each half of the power in turn: only the second product can round.
+fn scale<'b>(x: Val<'b>, exponent: Val<'b>) -> Val<'b> {
+    let float = x.scalar();
+    let biased_twice = (exponent + (float.rounding_shift() + 2.0 * float.exponent_bias() as f64)).bits();
+    let first = (biased_twice >> 1) << float.fraction_bits();
+    let second = (biased_twice << float.fraction_bits()) - first;
+    x * first.bitcast(float) * second.bitcast(float)
+}
+
+/// `Lesser` and `Greater` give their second operand for NaN and for a tie, so they are asked both ways.
+fn extreme<'b>(op: Binary, a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    let pick = if op == Binary::Min { Binary::Lesser } else { Binary::Greater };
+    let is_ordinary_constant = |x: Val<'b>| {
+        let number = x.builder.constant_bits(x.value).map(|bits| match x.scalar() {
+            Scalar::F32 => f32::from_bits(bits as u32).into(),
+            _ => f64::from_bits(bits),
+        });
+        number.is_some_and(|number| number.abs() > 0.0)
+    };
+    if is_ordinary_constant(b) {
+        return b.binary(pick, a);
+    }
+    let (one, other) = (a.binary(pick, b).bits(), b.binary(pick, a).bits());
+    // An `or` keeps a NaN and a zero's minus sign. A maximum then takes the sign back where the two differ.
+    let either = one | other;
+    let sign = (-a.like(0.0)).bits();
+    (if op == Binary::Min { either } else { either ^ ((one ^ other) & sign) }).bitcast(a.scalar())
+}
+
+fn narrow_bf16(x: Val<'_>) -> Val<'_> {
+    let bits = x.bits();
+    let rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    x.is_nan().select(bits.like(0x7fc0), rounded)
+}
+
+/// Both 32-bit halves convert exactly, so their sum is the only rounding.
+fn i64_to_f64(x: Val<'_>) -> Val<'_> {
+    const TWO_52: f64 = (1_i64 << 52) as f64;
+    let high = (x >> 32).convert(Scalar::I32).convert(Scalar::F64);
+    let low = ((x & 0xffff_ffff) | TWO_52.to_bits() as i64).bitcast(Scalar::F64) - TWO_52;
+    high.fma((1_i64 << 32) as f64, low)
+}
+
+/// Puts the significand at the top of the word and shifts it down by the exponent.
+fn f64_to_i64(x: Val<'_>) -> Val<'_> {
+    let bits = x.bits();
+    let shift = bits.like(1023 + 63) - ((bits >> 52) & 0x7ff);
+    let magnitude = x.abs().lt(1.0).select(bits.like(0), ((bits << 11) | i64::MIN) >> (shift & 63));
+    x.lt(0.0).select(-magnitude, magnitude)
+}
+
+fn needs_lane_loop<V>(features: Features, access: Access<V>, lanes: u16) -> bool {
+    !features.narrow_masks && lanes > 1 && access.mask.is_some() && access.cell.size() < 4
+}
+
+/// Puts the lanes of `value` in scratch memory, where they can be reached one by one.
+fn stage<'b>(cell: Cell, value: Val<'b>) -> Access<Val<'b>> {
+    let base = value.builder.reserve_shared(cell.size() * usize::from(value.lanes()));
+    let access = Access { space: Space::Shared, ..Access::consecutive(cell, base, base.like(0)) };
+    value.builder.store(access, value);
+    access
+}
+
+/// Runs `body` with the number and the element of each lane that the access's mask lets through.
+fn each_active_lane<'b>(access: Access<Val<'b>>, lanes: u16, body: impl FnOnce(Val<'b>, Access<Val<'b>>)) {
+    let Access { base, index, mask, .. } = access;
+    let builder = base.builder;
+    let mask = mask.expect("only masked accesses are expanded");
+    let flags = stage(Cell::I32, mask.select(builder.constant(1, Type { scalar: Scalar::I32, lanes }), 0));
+    builder.count(base.like(0), base.like(i64::from(lanes)), 1, |lane| {
+        let element = Access { pattern: Pattern::Consecutive, index: index + lane, mask: None, ..access };
+        builder.when(builder.load(Access { index: lane, ..flags }, 1).ne(0), || body(lane, element));
+    });
+}
+
+fn load_lanes<'b>(access: Access<Val<'b>>, lanes: u16) -> Val<'b> {
+    let builder = access.base.builder;
+    let staged = stage(access.cell, builder.constant(0, Type { scalar: Scalar::I32, lanes }));
+    each_active_lane(access, lanes, |lane, element| {
+        builder.store(Access { index: lane, ..staged }, builder.load(element, 1));
+    });
+    builder.load(staged, lanes)
+}

@@ -1,0 +1,240 @@
+//! Arithmetic notation for values under construction.
+
+use std::ops;
+
+use crate::{Binary, Builder, Compare, Half, Op, Scalar, Type, Unary, Value};
+
+/// A value together with its builder, so that formulas read as formulas.
+#[derive(Clone, Copy)]
+pub struct Val<'b> {
+    pub(crate) builder: &'b Builder,
+    pub(crate) value: Value,
+    pub(crate) ty: Type,
+}
+
+/// A [`Val`], or a literal that takes the type of the value beside it.
+pub trait Operand<'b> {
+    /// This operand with the lanes of `ty`.
+    fn into_val(self, builder: &'b Builder, ty: Type) -> Val<'b>;
+}
+
+impl<'b> Operand<'b> for Val<'b> {
+    fn into_val(self, _: &'b Builder, ty: Type) -> Val<'b> {
+        self.splat(ty.lanes)
+    }
+}
+
+impl<'b> Operand<'b> for f64 {
+    fn into_val(self, builder: &'b Builder, ty: Type) -> Val<'b> {
+        let bits = match ty.scalar {
+            Scalar::F32 => (self as f32).to_bits().into(),
+            Scalar::F64 => self.to_bits(),
+            _ => return (self as i64).into_val(builder, ty),
+        };
+        builder.define(Op::Constant(bits), ty)
+    }
+}
+
+impl<'b> Operand<'b> for i64 {
+    fn into_val(self, builder: &'b Builder, ty: Type) -> Val<'b> {
+        let bits = match ty.scalar {
+            Scalar::Bool => (self != 0).into(),
+            Scalar::I32 => (self as u32).into(),
+            Scalar::I64 => self as u64,
+            Scalar::F32 | Scalar::F64 => return (self as f64).into_val(builder, ty),
+        };
+        builder.define(Op::Constant(bits), ty)
+    }
+}
+
+impl<'b> Val<'b> {
+    /// What each lane holds.
+    pub fn scalar(self) -> Scalar {
+        self.ty.scalar
+    }
+
+    /// The number of lanes.
+    pub fn lanes(self) -> u16 {
+        self.ty.lanes
+    }
+
+    /// `operand`, with this value's type.
+    pub fn like(self, operand: impl Operand<'b>) -> Self {
+        operand.into_val(self.builder, self.ty)
+    }
+
+    /// A number of another type, with this value's lanes.
+    pub fn number(self, number: i64, scalar: Scalar) -> Self {
+        number.into_val(self.builder, self.ty.with(scalar))
+    }
+
+    /// A uniform value in each of `lanes` lanes. A value that has lanes already stays as it is.
+    pub fn splat(self, lanes: u16) -> Self {
+        if self.lanes() > 1 || lanes == 1 {
+            return self;
+        }
+        let op = self.builder.constant_bits(self.value).map_or(Op::Splat(self.value), Op::Constant);
+        self.builder.define(op, Type { lanes, ..self.ty })
+    }
+
+    fn pair(self, other: impl Operand<'b>) -> (Self, Self) {
+        let other = self.like(other);
+        (self.splat(other.lanes()), other)
+    }
+
+    fn unary(self, op: Unary) -> Self {
+        self.builder.define(Op::Unary(op, self.value), self.ty)
+    }
+
+    /// Applies any [`Binary`] operation.
+    pub fn binary(self, op: Binary, other: impl Operand<'b>) -> Self {
+        let (a, b) = self.pair(other);
+        self.builder.define(Op::Binary(op, a.value, b.value), a.ty)
+    }
+
+    fn compare(self, op: Compare, other: impl Operand<'b>) -> Self {
+        let (a, b) = self.pair(other);
+        self.builder.define(Op::Compare(op, a.value, b.value), a.ty.with(Scalar::Bool))
+    }
+
+    /// The magnitude.
+    pub fn abs(self) -> Self {
+        self.unary(Unary::Abs)
+    }
+
+    /// The square root.
+    pub fn sqrt(self) -> Self {
+        self.unary(Unary::Sqrt)
+    }
+
+    /// The smaller; NaN wins.
+    pub fn min(self, other: impl Operand<'b>) -> Self {
+        self.binary(Binary::Min, other)
+    }
+
+    /// The larger; NaN wins.
+    pub fn max(self, other: impl Operand<'b>) -> Self {
+        self.binary(Binary::Max, other)
+    }
+
+    /// `self * 2^exponent`, within the limits of [`Binary::Scale`].
+    pub fn scale(self, exponent: Self) -> Self {
+        self.binary(Binary::Scale, exponent)
+    }
+
+    /// `self * factor + addend`, rounded once.
+    pub fn fma(self, factor: impl Operand<'b>, addend: impl Operand<'b>) -> Self {
+        self.builder.define(Op::Fma(self.value, self.like(factor).value, self.like(addend).value), self.ty)
+    }
+
+    /// `self == other`.
+    pub fn eq(self, other: impl Operand<'b>) -> Self {
+        self.compare(Compare::Eq, other)
+    }
+
+    /// `self != other`.
+    pub fn ne(self, other: impl Operand<'b>) -> Self {
+        self.compare(Compare::Ne, other)
+    }
+
+    /// `self < other`.
+    pub fn lt(self, other: impl Operand<'b>) -> Self {
+        self.compare(Compare::Lt, other)
+    }
+
+    /// `self <= other`.
+    pub fn le(self, other: impl Operand<'b>) -> Self {
+        self.compare(Compare::Le, other)
+    }
+
+    /// `self > other`.
+    pub fn gt(self, other: impl Operand<'b>) -> Self {
+        self.like(other).lt(self)
+    }
+
+    /// `self >= other`.
+    pub fn ge(self, other: impl Operand<'b>) -> Self {
+        self.like(other).le(self)
+    }
+
+    /// Whether each lane is NaN.
+    pub fn is_nan(self) -> Self {
+        self.ne(self)
+    }
+
+    /// `self ? on_true : on_false`.
+    pub fn select(self, on_true: Self, on_false: impl Operand<'b>) -> Self {
+        let (a, b) = on_true.splat(self.lanes()).pair(on_false);
+        self.builder.define(Op::Select(self.splat(a.lanes()).value, a.value, b.value), a.ty)
+    }
+
+    /// The same number in another type; see [`Op::Convert`].
+    pub fn convert(self, to: Scalar) -> Self {
+        if self.scalar() == to { self } else { self.builder.define(Op::Convert(self.value), self.ty.with(to)) }
+    }
+
+    /// The same bits in another type.
+    pub fn bitcast(self, to: Scalar) -> Self {
+        if self.scalar() == to { self } else { self.builder.define(Op::Bitcast(self.value), self.ty.with(to)) }
+    }
+
+    /// The bits of a float, as an integer.
+    pub fn bits(self) -> Self {
+        self.bitcast(self.scalar().integer())
+    }
+
+    /// The `F32` value of the bits of a half float.
+    pub fn widen(self, half: Half) -> Self {
+        self.builder.define(Op::Widen(half, self.value), self.ty.with(Scalar::F32))
+    }
+
+    /// The bits of the half float nearest to an `F32`.
+    pub fn narrow(self, half: Half) -> Self {
+        self.builder.define(Op::Narrow(half, self.value), self.ty.with(Scalar::I32))
+    }
+
+    /// An `I64` as an `F64` that rounds to any narrower float as the integer itself would. Low bits that do
+    /// not fit collapse into one, so that the first rounding cannot create a tie for the second.
+    pub fn to_sticky_f64(self) -> Self {
+        let fits = ((self + (1_i64 << 53)) >> 54).eq(0);
+        let sticky = (self | ((self & 0x7ff) + 0x7ff)) & !0x7ff;
+        fits.select(self, sticky).convert(Scalar::F64)
+    }
+}
+
+macro_rules! binary_operators {
+    ($($trait:ident $method:ident $op:ident),*) => {$(
+        impl<'b, T: Operand<'b>> ops::$trait<T> for Val<'b> {
+            type Output = Self;
+            fn $method(self, other: T) -> Self {
+                self.binary(Binary::$op, other)
+            }
+        }
+
+        impl<'b> ops::$trait<Val<'b>> for f64 {
+            type Output = Val<'b>;
+            fn $method(self, other: Val<'b>) -> Val<'b> {
+                other.like(self).binary(Binary::$op, other)
+            }
+        }
+    )*};
+}
+
+binary_operators!(
+    Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor,
+    Shl shl ShiftLeft, Shr shr ShiftRight
+);
+
+impl ops::Neg for Val<'_> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        self.unary(Unary::Neg)
+    }
+}
+
+impl ops::Not for Val<'_> {
+    type Output = Self;
+    fn not(self) -> Self {
+        self.unary(Unary::Not)
+    }
+}

@@ -1,0 +1,130 @@
+//! Cuts a domain into tiles that a row kernel can handle.
+
+use fuselane_graph::Shape;
+
+use super::Class;
+use crate::{Domain, Walk};
+
+/// Rows shorter than this would leave most lanes idle.
+const SHORT_ROW: usize = 16;
+/// Up to this length it pays to join rows if that costs only one copy, of an operand that all rows share.
+const JOINABLE_ROW: usize = 128;
+/// The elements of a tile whose buffers should stay in the first cache.
+const STAGED_TILE: usize = 4096;
+/// The bytes that a transposed tile reads or writes in one run, enough for the prefetchers to follow.
+const TRANSPOSED_RUN: usize = 1024;
+/// The bytes of all of a tile's buffers together, which should stay in the second cache.
+const STAGING_BYTES: usize = 320 << 10;
+/// Work that threads may share comes in this many tiles or more, unless they would be smaller than the least.
+const SHARED_TILES: usize = 48;
+const LEAST_DIRECT_TILE: usize = 2048;
+
+/// How a kernel reaches an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// In place: neighbours in a row are neighbours in memory.
+    Direct,
+    /// In place: one element stands for a whole row.
+    Repeated,
+    /// Through a buffer, which is filled before the kernel runs or emptied after.
+    Staged,
+}
+
+/// A domain, and the way that it is walked.
+#[derive(Clone, Debug)]
+pub struct Tiling {
+    /// The domain, with at least two dimensions.
+    pub domain: Domain,
+    /// The extents of a tile. Those at the far edges are cut short.
+    pub tile: Shape,
+    /// Whether the kernel sees a tile as one long row. If not, only the last two extents of a tile exceed 1.
+    pub joins_rows: bool,
+    /// The route of each operand.
+    pub routes: Vec<Route>,
+}
+
+impl Tiling {
+    /// Chooses the tiles. Unless `is_shared`, one thread does all the work, and they are as large as they can be.
+    pub fn new(mut domain: Domain, is_shared: bool) -> Self {
+        if domain.rank() == 1 {
+            domain.extents.insert(0, 1);
+            domain.operands.iter_mut().for_each(|walk| walk.strides.insert(0, 0));
+        }
+        let last = domain.rank() - 1;
+        let columns = domain.extents[last];
+        if columns < JOINABLE_ROW && domain.extents[last - 1] > 1 {
+            let joined = Self::joined(domain.clone());
+            if columns < SHORT_ROW || joined.stages_once() {
+                return joined;
+            }
+        }
+        let is_transposed = domain.gather_transposed();
+        let routes = routes(&domain, last);
+        let staged = domain.operands.iter().zip(&routes).filter(|&(_, &route)| route == Route::Staged);
+        let (elements, width) = match staged.map(|(walk, _)| walk.size).reduce(|sum, size| sum + size) {
+            Some(bytes) if is_transposed => {
+                let side = (TRANSPOSED_RUN / 4).min((STAGING_BYTES / bytes).isqrt() / 16 * 16).max(16);
+                // A tile that is cut short in one direction grows in the other.
+                let width = side.max(STAGED_TILE / domain.extents[last - 1]);
+                (STAGED_TILE.max(side * width.min(columns)), width)
+            }
+            Some(_) => (STAGED_TILE, STAGED_TILE),
+            None if is_shared => {
+                let elements = (domain.count() / SHARED_TILES).max(LEAST_DIRECT_TILE);
+                (elements, elements)
+            }
+            None => (usize::MAX, columns),
+        };
+        let mut tile = Shape::from_elem(1, last + 1);
+        tile[last] = even_share(columns, width);
+        tile[last - 1] = even_share(domain.extents[last - 1], (elements / tile[last]).max(1));
+        Self { domain, tile, joins_rows: false, routes }
+    }
+
+    /// Tiles made of whole inner dimensions, and a part of the next one.
+    fn joined(domain: Domain) -> Self {
+        let mut tile = Shape::from_elem(1, domain.rank());
+        let (mut first, mut inner) = (domain.rank(), 1);
+        while first > 0 && inner < JOINABLE_ROW {
+            first -= 1;
+            tile[first] = even_share(domain.extents[first], STAGED_TILE / inner);
+            inner *= domain.extents[first];
+        }
+        Self { routes: routes(&domain, first), domain, tile, joins_rows: true }
+    }
+
+    /// Whether the staged operands are the same in many tiles in a row.
+    fn stages_once(&self) -> bool {
+        let Some(cut) = (0..self.tile.len()).rfind(|&dim| self.tile[dim] < self.domain.extents[dim]) else {
+            return false;
+        };
+        let is_shared = |(walk, &route): (&Walk, &Route)| route != Route::Staged || walk.strides[cut] == 0;
+        self.domain.extents[cut] >= 8 * self.tile[cut] && self.domain.operands.iter().zip(&self.routes).all(is_shared)
+    }
+
+    /// The number of tiles along each dimension.
+    pub fn counts(&self) -> Shape {
+        self.domain.extents.iter().zip(&self.tile).map(|(extent, &tile)| extent.div_ceil(tile)).collect()
+    }
+
+    /// The class of the kernel that these tiles need.
+    pub fn class(&self) -> Class {
+        Class { repeated: self.routes[..self.domain.reads].iter().map(|&route| route == Route::Repeated).collect() }
+    }
+}
+
+/// The routes, when a row is made of the dimensions from `first` inward.
+fn routes(domain: &Domain, first: usize) -> Vec<Route> {
+    let route = |walk: &Walk| match () {
+        () if domain.is_dense(walk, first) => Route::Direct,
+        () if walk.strides[first..].iter().all(|&stride| stride == 0) => Route::Repeated,
+        () => Route::Staged,
+    };
+    domain.operands.iter().map(route).collect()
+}
+
+/// Splits `extent` into nearly equal pieces of about `most`, in whole vectors where they are long enough.
+fn even_share(extent: usize, most: usize) -> usize {
+    let share = extent.div_ceil(extent.div_ceil(most));
+    if share >= 128 { share.next_multiple_of(64).min(extent) } else { share }
+}

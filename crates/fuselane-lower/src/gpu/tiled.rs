@@ -1,0 +1,57 @@
+//! Each group takes a square tile. Transposed inputs are read along their own rows into shared memory, so that
+//! every access to device memory is to neighbouring elements.
+
+use fuselane_ir::{Access, Pattern, Space, Val};
+
+use super::class::{GROUP_SIZE, Word, tile_bytes, tile_pitch};
+use super::indexing::{Indexer, Position};
+use crate::element::cell;
+
+pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
+    let (builder, class) = (indexer.builder, indexer.class);
+    let (rows, columns) = (indexer.rank() - 2, indexer.rank() - 1);
+    let threads_per_line = side / i64::from(class.lanes);
+    let lines_per_pass = i64::from(GROUP_SIZE) / threads_per_line;
+    let first_line = builder.worker() >> i64::from(threads_per_line.ilog2());
+    let (thread, lane) = (builder.worker() & (threads_per_line - 1), builder.iota(class.lanes));
+    let first_place = thread * i64::from(class.lanes);
+    let places = if class.is_packed { first_place + lane } else { thread + lane * threads_per_line };
+    let tile = indexer.digits(indexer.index(builder.group()));
+
+    // This thread's share of one line of the tile, where lines run along dimension `along`.
+    let position = |line: Val<'b>, along: usize| {
+        let across = rows + columns - along;
+        let mut coordinates = tile.clone();
+        coordinates[across] = tile[across] * side + indexer.index(line);
+        coordinates[along] = tile[along] * side + indexer.index(if class.is_packed { first_place } else { places });
+        let [one, other] = [across, along].map(|dim| coordinates[dim].lt(indexer.word(Word::Extent(dim))));
+        Position { lanes: class.lanes, coordinates, run: class.is_packed.then_some(along), number: None, mask: Some(one & other) }
+    };
+    let reserve = |(reach, dtype): (&super::class::Reach, &fuselane_graph::DType)| {
+        reach.is_transposed.then(|| builder.reserve_shared(tile_bytes(side as usize, dtype.size())))
+    };
+    let buffers: Vec<Option<Val>> = class.operands.iter().zip(&indexer.types).map(reserve).collect();
+    let in_buffer = |read: usize, row: Val<'b>, column: Val<'b>| {
+        let dtype = indexer.types[read];
+        let index = row * tile_pitch(side as usize, dtype.size()) as i64 + column;
+        let access = Access::consecutive(cell(dtype), buffers[read]?, index);
+        Some(Access { space: Space::Shared, pattern: Pattern::Indexed, ..access })
+    };
+
+    let mut fills = Vec::new();
+    for line in (0..side).step_by(lines_per_pass as usize).map(|offset| first_line + offset) {
+        for read in 0..buffers.len() {
+            fills.extend(in_buffer(read, places, line).map(|target| (target, indexer.load(read, &position(line, rows)))));
+        }
+    }
+    fills.into_iter().for_each(|(target, value)| builder.store(target, value));
+    builder.barrier();
+
+    builder.count(first_line, first_line.like(side), lines_per_pass, |line| {
+        let position = position(line, columns);
+        indexer.compute(&position, |read| match in_buffer(read, line, places) {
+            Some(source) => builder.load(source, class.lanes),
+            None => indexer.load(read, &position),
+        });
+    });
+}

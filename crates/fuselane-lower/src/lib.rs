@@ -1,0 +1,14 @@
+//! How to compute a formula: the operations in IR primitives, and the schedules that walk over the arrays.
+//!
+//! A schedule looks at a [`Domain`] and sorts it into a small class. A formula and a class give a kernel, which
+//! then serves every size and stride in that class.
+
+mod cast;
+pub mod cpu;
+mod domain;
+mod element;
+pub mod gpu;
+mod math;
+mod operations;
+
+pub use domain::{Domain, Walk};

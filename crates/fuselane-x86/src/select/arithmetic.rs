@@ -1,0 +1,218 @@
+//! Lane-wise arithmetic, comparisons and masks. AVX-512 keeps a mask in mask registers, AVX2 in vectors.
+
+use fuselane_ir::{Binary, Compare, Op, Scalar, Type, Unary, Value};
+use iced_x86::Code;
+
+use super::opcodes::{self as op, Opcodes};
+use super::{Parts, Selector, Width};
+use crate::machine::Operand::{Imm8, Memory, Read, ReadAnywhere};
+use crate::machine::{Address, Base, Reg, View};
+
+impl Selector<'_> {
+    /// The registers and lane width of a value with many lanes.
+    pub(super) fn lanes(&mut self, operation: Op, ty: Type) -> Option<(Parts, Width)> {
+        let is_mask = ty.scalar == Scalar::Bool;
+        let width = if is_mask { self.width(*operation.operands().first()?) } else { Width::of(ty.scalar) };
+        let parts = match operation {
+            Op::Constant(bits) => {
+                let reg = self.splat_constant(bits, width);
+                self.repeated(reg, ty)
+            }
+            Op::Argument(word) => {
+                let reg = self.broadcast(Address { base: Base::Arguments, index: None, offset: 8 * i64::from(word) }, width);
+                self.repeated(reg, ty)
+            }
+            Op::Splat(value) if !is_mask => {
+                let reg = self.splat(self.parts(value)[0], width);
+                self.repeated(reg, ty)
+            }
+            Op::Iota => {
+                let firsts = (0..ty.lanes).step_by(self.isa.register_lanes().into());
+                firsts.map(|first| self.table(|lane| u64::from(first) + lane)).collect()
+            }
+            Op::Unary(unary, a) => self.each([self.parts(a)], |this, [a]| this.unary(unary, ty.scalar, width, a)),
+            Op::Binary(binary, a, b) => self.binary(binary, ty.scalar, width, a, b)?,
+            Op::Fma(a, b, c) => self.fma(width, a, b, c),
+            Op::Compare(compare, a, b) => {
+                let is_float = self.kernel.type_of(a).scalar.is_float();
+                self.each([self.parts(a), self.parts(b)], |this, [a, b]| this.compare(compare, is_float, width, a, b))
+            }
+            Op::Select(mask, a, b) => {
+                let operands = [self.parts_as(mask, width), self.parts(a), self.parts(b)];
+                self.each(operands, |this, [mask, a, b]| this.blend(width, mask, a, b))
+            }
+            Op::Convert(a) => self.convert(self.kernel.type_of(a).scalar, ty.scalar, self.parts(a)),
+            Op::Bitcast(a) => self.parts(a),
+            // Legalization has replaced the bfloat16 conversions.
+            Op::Widen(_, a) => self.each([self.parts(a)], |this, [a]| this.widen_f16(a)),
+            Op::Narrow(_, a) => self.each([self.parts(a)], |this, [a]| this.narrow_f16(a)),
+            Op::Load(access) => self.load(access, ty)?,
+            Op::Splat(_) | Op::Worker | Op::Group => return None,
+        };
+        Some((parts, width))
+    }
+
+    pub(super) fn code(&self, opcodes: Opcodes, width: Width) -> Code {
+        opcodes[if self.is_avx512() { 0 } else { 2 } + width as usize]
+    }
+
+    pub(super) fn broadcast(&mut self, address: Address, width: Width) -> Reg {
+        self.emit(self.code(op::BROADCAST, width), self.full(), &[Memory(address)])
+    }
+
+    /// A general register's value in every lane.
+    pub(super) fn splat(&mut self, general: Reg, width: Width) -> Reg {
+        let (code, source) = (self.code(op::FROM_GENERAL, width), [Read(general, width.general())]);
+        if self.is_avx512() {
+            return self.emit(code, View::Zmm, &source);
+        }
+        let low = self.emit(code, View::Xmm, &source);
+        self.emit(self.code(op::BROADCAST, width), View::Ymm, &[Read(low, View::Xmm)])
+    }
+
+    fn two(&mut self, opcodes: Opcodes, width: Width, a: Reg, b: Reg) -> Reg {
+        let full = self.full();
+        self.emit(self.code(opcodes, width), full, &[Read(a, full), ReadAnywhere(b, full)])
+    }
+
+    fn with_constant(&mut self, opcodes: Opcodes, width: Width, a: Reg, bits: u64) -> Reg {
+        let constant = self.splat_constant(bits, width);
+        self.two(opcodes, width, a, constant)
+    }
+
+    fn shift_by(&mut self, opcodes: Opcodes, width: Width, a: Reg, amount: u8) -> Reg {
+        self.emit(self.code(opcodes, width), self.full(), &[Read(a, self.full()), Imm8(amount)])
+    }
+
+    fn unary(&mut self, unary: Unary, scalar: Scalar, width: Width, a: Reg) -> Reg {
+        let (full, sign) = (self.full(), 1 << (scalar.bits() - 1));
+        match unary {
+            Unary::Neg if scalar.is_float() => self.with_constant(op::XOR, width, a, sign),
+            Unary::Abs if scalar.is_float() => self.with_constant(op::AND, width, a, !sign),
+            Unary::Neg => {
+                let zero = self.splat_constant(0, width);
+                self.two(op::SUB, width, zero, a)
+            }
+            Unary::Abs => self.emit(self.code(op::ABS, width), full, &[ReadAnywhere(a, full)]),
+            Unary::Sqrt => self.emit(self.code(op::SQRT, width), full, &[ReadAnywhere(a, full)]),
+            Unary::Not if scalar == Scalar::Bool && self.is_avx512() => {
+                self.emit(Code::VEX_Knotw_kr_kr, View::Mask, &[Read(a, View::Mask)])
+            }
+            Unary::Not => self.with_constant(op::XOR, width, a, u64::MAX),
+        }
+    }
+
+    fn binary(&mut self, binary: Binary, scalar: Scalar, width: Width, a: Value, b: Value) -> Option<Parts> {
+        let commutes = matches!(binary, Binary::Add | Binary::Mul | Binary::And | Binary::Or | Binary::Xor);
+        // Only the second operand can come straight from the constant pool.
+        let (a, b) = if commutes && self.constant_bits(a).is_some() { (b, a) } else { (a, b) };
+        let operands = [self.parts(a), self.parts_as(b, width)];
+        if scalar == Scalar::Bool && self.is_avx512() {
+            let code = match binary {
+                Binary::And => Code::VEX_Kandw_kr_kr_kr,
+                Binary::Or => Code::VEX_Korw_kr_kr_kr,
+                _ => Code::VEX_Kxorw_kr_kr_kr,
+            };
+            let mask = View::Mask;
+            return Some(self.each(operands, |this, [a, b]| this.emit(code, mask, &[Read(a, mask), Read(b, mask)])));
+        }
+        let by_constant = match binary {
+            Binary::ShiftLeft => Some(op::LEFT_BY),
+            Binary::ShiftRight => Some(op::RIGHT_BY),
+            Binary::ShiftRightSigned => Some(op::RIGHT_SIGNED_BY),
+            _ => None,
+        };
+        if let Some((opcodes, amount)) = by_constant.zip(self.constant_bits(b)) {
+            return Some(self.each(operands, |this, [a, _]| this.shift_by(opcodes, width, a, amount as u8)));
+        }
+        let opcodes = match binary {
+            Binary::Add if scalar.is_float() => op::FLOAT_ADD,
+            Binary::Sub if scalar.is_float() => op::FLOAT_SUB,
+            Binary::Mul if scalar.is_float() => op::FLOAT_MUL,
+            Binary::Mul if scalar == Scalar::I64 && !self.is_avx512() => {
+                return Some(self.each(operands, |this, [a, b]| this.multiply_by_halves(a, b)));
+            }
+            Binary::Add => op::ADD,
+            Binary::Sub => op::SUB,
+            Binary::Mul => op::MUL,
+            Binary::Div => op::FLOAT_DIV,
+            Binary::Min => op::MIN,
+            Binary::Max => op::MAX,
+            Binary::Lesser => op::LESSER,
+            Binary::Greater => op::GREATER,
+            Binary::And => op::AND,
+            Binary::Or => op::OR,
+            Binary::Xor => op::XOR,
+            Binary::ShiftLeft => op::LEFT,
+            Binary::ShiftRight => op::RIGHT,
+            Binary::ShiftRightSigned => op::RIGHT_SIGNED,
+            Binary::Scale => op::SCALE,
+            Binary::MulHigh => return None,
+        };
+        Some(self.each(operands, |this, [a, b]| this.two(opcodes, width, a, b)))
+    }
+
+    fn multiply_by_halves(&mut self, a: Reg, b: Reg) -> Reg {
+        let width = Width::Double;
+        let [one, other] = [(a, b), (b, a)].map(|(x, y)| {
+            let high = self.shift_by(op::RIGHT_BY, width, x, 32);
+            self.two(op::MUL_LOW_HALVES, width, high, y)
+        });
+        let cross = self.two(op::ADD, width, one, other);
+        let cross = self.shift_by(op::LEFT_BY, width, cross, 32);
+        let low = self.two(op::MUL_LOW_HALVES, width, a, b);
+        self.two(op::ADD, width, low, cross)
+    }
+
+    /// Overwrites an operand that dies here if there is one, and leaves a constant in the last place.
+    fn fma(&mut self, width: Width, a: Value, b: Value, c: Value) -> Parts {
+        let is_constant = |value| self.constant_bits(value).is_some();
+        let dies = |value: Value| self.last_reads[value.index()] == self.position && !is_constant(value);
+        let (a, b) = if is_constant(a) || (dies(b) && !dies(a)) { (b, a) } else { (a, b) };
+        let (opcodes, order) = if dies(c) {
+            (op::FMA_231, [c, a, b])
+        } else if is_constant(b) && !is_constant(c) {
+            (op::FMA_132, [a, c, b])
+        } else if is_constant(b) && !dies(a) {
+            (op::FMA_213, [b, a, c])
+        } else {
+            (op::FMA_213, [a, b, c])
+        };
+        let (code, full) = (self.code(opcodes, width), self.full());
+        self.each(order.map(|value| self.parts(value)), |this, [first, second, third]| {
+            this.update(code, full, first, &[Read(second, full), ReadAnywhere(third, full)])
+        })
+    }
+
+    fn compare(&mut self, compare: Compare, is_float: bool, width: Width, a: Reg, b: Reg) -> Reg {
+        let full = self.full();
+        if is_float || self.is_avx512() {
+            let predicate = match compare {
+                Compare::Eq => 0,
+                Compare::Lt => 1,
+                Compare::Le => 2,
+                Compare::Ne => 4,
+            };
+            let code = self.code(if is_float { op::FLOAT_COMPARE } else { op::COMPARE }, width);
+            let mask = if self.is_avx512() { View::Mask } else { full };
+            return self.emit(code, mask, &[Read(a, full), ReadAnywhere(b, full), Imm8(predicate)]);
+        }
+        let found = match compare {
+            Compare::Eq | Compare::Ne => self.two(op::IS_EQUAL, width, a, b),
+            Compare::Lt => self.two(op::IS_GREATER, width, b, a),
+            Compare::Le => self.two(op::IS_GREATER, width, a, b),
+        };
+        let is_opposite = matches!(compare, Compare::Ne | Compare::Le);
+        if is_opposite { self.unary(Unary::Not, Scalar::Bool, width, found) } else { found }
+    }
+
+    fn blend(&mut self, width: Width, mask: Reg, on_true: Reg, on_false: Reg) -> Reg {
+        let (code, full) = (self.code(op::BLEND, width), self.full());
+        let (on_false, on_true) = (Read(on_false, full), ReadAnywhere(on_true, full));
+        if self.is_avx512() {
+            self.emit_masked(code, full, &[on_false, on_true], Some((mask, false)))
+        } else {
+            self.emit(code, full, &[on_false, on_true, Read(mask, full)])
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Uniform integers, which live in general registers and compute addresses and loop bounds.
+
+use fuselane_ir::{Access, Binary, Cell, Compare, Op, Scalar, Value};
+use iced_x86::Code::{self, *};
+
+use super::{Parts, Selector, Width};
+use crate::machine::Operand::{self, Imm32, Memory, Read, ReadAnywhere};
+use crate::machine::{Class, Home, Reg, View};
+
+impl Width {
+    pub(super) fn general(self) -> View {
+        if self == Self::Double { View::Qword } else { View::Dword }
+    }
+}
+
+impl Selector<'_> {
+    pub(super) fn uniform(&mut self, operation: Op, scalar: Scalar) -> Option<Parts> {
+        let reg = match operation {
+            // A comparison is made where a region branches on it.
+            Op::Compare(..) => return Some(Parts::new()),
+            _ if !scalar.is_integer() => return None,
+            Op::Constant(bits) => {
+                let home = self.pooled([bits; 8]);
+                self.register(Class::General, home)
+            }
+            Op::Argument(word) => self.register(Class::General, Home::Argument(8 * word)),
+            Op::Convert(wide) if scalar == Scalar::I32 => {
+                self.emit(Mov_r32_rm32, View::Dword, &[ReadAnywhere(self.parts(wide)[0], View::Dword)])
+            }
+            Op::Load(access) => self.load_uniform(access)?,
+            Op::Binary(binary, a, b) if scalar == Scalar::I64 => {
+                let (code, source) = match binary {
+                    Binary::Add => self.second_operand(b, Add_rm64_imm32, Add_r64_rm64),
+                    Binary::Sub => self.second_operand(b, Sub_rm64_imm32, Sub_r64_rm64),
+                    Binary::Mul => (Imul_r64_rm64, ReadAnywhere(self.parts(b)[0], View::Qword)),
+                    _ => return None,
+                };
+                self.update(code, View::Qword, self.parts(a)[0], &[source])
+            }
+            _ => return None,
+        };
+        Some(Parts::from_elem(reg, 1))
+    }
+
+    fn second_operand(&self, value: Value, with_immediate: Code, with_register: Code) -> (Code, Operand) {
+        match self.constant_bits(value).and_then(|bits| i32::try_from(bits as i64).ok()) {
+            Some(small) => (with_immediate, Imm32(small)),
+            None => (with_register, ReadAnywhere(self.parts(value)[0], View::Qword)),
+        }
+    }
+
+    /// Sets the flags for a uniform comparison, and returns the jumps taken when it holds and when it fails.
+    pub(super) fn condition(&mut self, value: Value) -> Option<(Code, Code)> {
+        let Op::Compare(compare, a, b) = self.definitions[value.index()]? else { return None };
+        let (code, second) = match self.width(a) {
+            Width::Double => self.second_operand(b, Cmp_rm64_imm32, Cmp_r64_rm64),
+            Width::Single => (Cmp_r32_rm32, ReadAnywhere(self.parts(b)[0], View::Dword)),
+        };
+        self.push(code, [Read(self.parts(a)[0], self.width(a).general()), second], None);
+        Some(match compare {
+            Compare::Eq => (Je_rel32_64, Jne_rel32_64),
+            Compare::Ne => (Jne_rel32_64, Je_rel32_64),
+            Compare::Lt => (Jl_rel32_64, Jge_rel32_64),
+            Compare::Le => (Jle_rel32_64, Jg_rel32_64),
+        })
+    }
+
+    pub(super) fn load_uniform(&mut self, access: Access) -> Option<Reg> {
+        let (code, view) = match access.cell {
+            Cell::U8 => (Movzx_r32_rm8, View::Dword),
+            Cell::U16 => (Movzx_r32_rm16, View::Dword),
+            Cell::I32 | Cell::F32 => (Mov_r32_rm32, View::Dword),
+            Cell::I64 | Cell::F64 => (Mov_r64_rm64, View::Qword),
+        };
+        let address = self.address(access).filter(|_| access.mask.is_none())?;
+        Some(self.emit(code, view, &[Memory(address)]))
+    }
+
+    pub(super) fn store_uniform(&mut self, access: Access, value: Value) -> Option<()> {
+        let (code, view) = match access.cell {
+            Cell::U8 => (Mov_rm8_r8, View::Byte),
+            Cell::U16 => (Mov_rm16_r16, View::Word),
+            Cell::I32 | Cell::F32 => (Mov_rm32_r32, View::Dword),
+            Cell::I64 | Cell::F64 => (Mov_rm64_r64, View::Qword),
+        };
+        let address = self.address(access).filter(|_| access.mask.is_none())?;
+        self.push(code, [Memory(address), Read(self.parts(value)[0], view)], None);
+        Some(())
+    }
+}

@@ -1,0 +1,46 @@
+//! The kernel cache: a formula, a layout class and a back end give code.
+
+use std::hash::Hash;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use fuselane_graph::Formula;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::stats::COMPILES;
+use crate::{Backend, Result};
+
+pub type Key<Class> = (Formula, Class, Backend);
+
+pub struct KernelCache<Class, Code> {
+    entries: Mutex<FxHashMap<Key<Class>, Arc<Code>>>,
+    capacity: usize,
+}
+
+impl<Class: Clone + Eq + Hash, Code> KernelCache<Class, Code> {
+    /// When `capacity` is reached, the kernels that no program holds are dropped.
+    pub const fn new(capacity: usize) -> Self {
+        Self { entries: Mutex::new(FxHashMap::with_hasher(FxBuildHasher)), capacity }
+    }
+
+    /// Compiles without the lock, so that no thread waits for another's kernel.
+    pub fn get(&self, key: &Key<Class>, compile: impl FnOnce() -> Result<Code>) -> Result<Arc<Code>> {
+        let entries = || self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(code) = entries().get(key) {
+            return Ok(code.clone());
+        }
+        let code = Arc::new(compile()?);
+        COMPILES.fetch_add(1, Relaxed);
+        let mut entries = entries();
+        if entries.len() >= self.capacity {
+            entries.retain(|_, code| Arc::strong_count(code) > 1);
+        }
+        Ok(entries.entry(key.clone()).or_insert(code).clone())
+    }
+}
+
+/// Checks a kernel in the builds that tests use.
+pub fn verified(kernel: fuselane_ir::Kernel) -> fuselane_ir::Kernel {
+    debug_assert_eq!(fuselane_ir::verify(&kernel), Ok(()), "{kernel}");
+    kernel
+}

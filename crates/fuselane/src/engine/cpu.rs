@@ -1,0 +1,205 @@
+//! Launches on the CPU: compiles the row kernel, and walks the tiles on as many threads as pay.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fuselane_graph::{Formula, Shape, Strides};
+use fuselane_ir::{Interpreter, Kernel};
+use fuselane_lower::Domain;
+use fuselane_lower::cpu::{self, Class, Route, Tiling, VectorUnit, word};
+use fuselane_x86::Executable;
+use smallvec::SmallVec;
+
+use super::cache::{KernelCache, Key, verified};
+use super::staging::{self, Side};
+use super::threads::{Executor, share, with_ieee_arithmetic};
+use crate::{Backend, Result};
+
+/// No executor gains from a second thread on less work than this, in nanoseconds.
+const LEAST_SHARED_NANOS: f64 = 3e3;
+const LINE: usize = 64;
+
+static KERNELS: KernelCache<Class, Code> = KernelCache::new(4096);
+
+type Words = SmallVec<[u64; 32]>;
+
+enum Code {
+    Native(Executable),
+    Interpreted(Interpreter),
+}
+
+impl Code {
+    #[inline]
+    unsafe fn run(&self, words: &[u64]) {
+        // SAFETY: the caller vouches for the words.
+        unsafe {
+            match self {
+                Self::Native(executable) => executable.run(words),
+                Self::Interpreted(interpreter) => interpreter.run(words, 1),
+            }
+        }
+    }
+}
+
+fn lower((formula, class, backend): &Key<Class>) -> Kernel {
+    let unit = match backend.isa() {
+        Some(isa) => VectorUnit { lanes: isa.register_lanes(), registers: isa.registers() },
+        None => VectorUnit { lanes: 32, registers: usize::MAX },
+    };
+    verified(cpu::kernel(formula, class, unit))
+}
+
+/// A staged operand's buffer.
+struct Buffer {
+    operand: usize,
+    /// From the start of the thread's scratch memory.
+    offset: usize,
+    strides: Strides,
+}
+
+pub struct CpuLaunch {
+    key: Key<Class>,
+    code: Arc<Code>,
+    tiling: Tiling,
+    counts: Shape,
+    tiles: usize,
+    buffers: Vec<Buffer>,
+    scratch_bytes: usize,
+    /// The argument words of a whole tile, but for addresses and scalars.
+    template: Words,
+    pub nanos: f64,
+}
+
+impl CpuLaunch {
+    pub fn new(formula: Formula, domain: Domain, scalars: usize, backend: Backend) -> Result<Self> {
+        let nanos = cpu::nanos_per_element(&formula) * domain.count() as f64;
+        let nanos = nanos * if backend == Backend::Portable { 50.0 } else { 1.0 };
+        let tiling = Tiling::new(domain, nanos >= LEAST_SHARED_NANOS);
+        let key = (formula, tiling.class(), backend);
+        let code = KERNELS.get(&key, || match backend.isa() {
+            Some(isa) => Ok(Code::Native(fuselane_x86::compile(&lower(&key), isa)?)),
+            None => Ok(Code::Interpreted(Interpreter::new(lower(&key)))),
+        })?;
+
+        let Tiling { domain, tile, routes, joins_rows } = &tiling;
+        let rows = domain.rank() - 2;
+        let mut template = Words::from_elem(0, word::scalar(routes.len(), scalars));
+        let (mut buffers, mut scratch_bytes) = (Vec::new(), 0);
+        for (operand, walk) in domain.operands.iter().enumerate() {
+            let mut pitch = walk.strides[rows];
+            if routes[operand] == Route::Staged {
+                let mut strides = Strides::from_elem(0, tile.len());
+                let mut bytes = walk.size;
+                for dim in (0..tile.len()).rev() {
+                    // An odd number of lines from row to row spreads a column over all the cache's sets.
+                    bytes = if dim == rows && !joins_rows { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
+                    strides[dim] = bytes as isize;
+                    bytes *= tile[dim];
+                }
+                pitch = strides[rows];
+                buffers.push(Buffer { operand, offset: scratch_bytes, strides });
+                scratch_bytes += bytes.next_multiple_of(LINE);
+            }
+            template[word::pitch(operand)] = pitch as u64;
+        }
+        set_extents(&mut template, tile, *joins_rows);
+        let counts = tiling.counts();
+        let nanos = nanos * (1 + buffers.len()) as f64;
+        Ok(Self { key, code, tiles: counts.iter().product(), counts, tiling, buffers, scratch_bytes, template, nanos })
+    }
+
+    /// # Safety
+    /// The operands must be valid at these addresses, with the layouts that the domain was made from.
+    #[inline]
+    pub unsafe fn run(&self, addresses: impl Iterator<Item = usize>, scalars: impl Iterator<Item = u64>, executor: &dyn Executor) {
+        let mut words = Words::from_slice(&self.template);
+        let slots = &mut words[..];
+        addresses.enumerate().for_each(|(operand, address)| slots[word::address(operand)] = address as u64);
+        scalars.enumerate().for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
+        if self.tiles == 1 && self.buffers.is_empty() {
+            // SAFETY: the one tile is the whole domain.
+            with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
+        } else {
+            // SAFETY: the ranges are disjoint, and so are the results' elements in different tiles.
+            share(executor, self.tiles, self.nanos, &|tiles| unsafe { self.run_tiles(tiles, &words) });
+        }
+    }
+
+    /// `origin` holds the words of the first tile.
+    unsafe fn run_tiles(&self, tiles: Range<usize>, origin: &[u64]) {
+        thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let mut scratch = Vec::new();
+        if self.scratch_bytes > 0 {
+            scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+            scratch.reserve(self.scratch_bytes + LINE);
+        }
+        let scratch_start = (scratch.as_mut_ptr() as usize).next_multiple_of(LINE);
+
+        let Tiling { domain, tile, joins_rows, .. } = &self.tiling;
+        let mut words = Words::from_slice(origin);
+        let mut places: Shape = self.counts.clone();
+        let mut rest = tiles.start;
+        for place in places.iter_mut().rev() {
+            (rest, *place) = (rest / *place, rest % *place);
+        }
+        let mut extents = tile.clone();
+        // The address that each buffer was filled from, for as long as the tiles keep their extents.
+        let mut filled: SmallVec<[usize; 8]> = SmallVec::from_elem(0, self.buffers.len());
+        for _ in tiles {
+            for (dim, extent) in extents.iter_mut().enumerate() {
+                let fitting = tile[dim].min(domain.extents[dim] - places[dim] * tile[dim]);
+                if std::mem::replace(extent, fitting) != fitting {
+                    filled.fill(0);
+                }
+            }
+            set_extents(&mut words, &extents, *joins_rows);
+            let in_place = |operand: usize| {
+                let strides = &domain.operands[operand].strides[..];
+                let offset = places.iter().zip(tile).zip(strides).map(|((place, extent), stride)| (place * extent) as isize * stride);
+                Side { address: (origin[word::address(operand)] as usize).wrapping_add_signed(offset.sum()), strides }
+            };
+            (0..domain.operands.len()).for_each(|operand| words[word::address(operand)] = in_place(operand).address as u64);
+            let sides = self.buffers.iter().map(|Buffer { operand, offset, strides }| {
+                (*operand, Side { address: scratch_start + offset, strides }, in_place(*operand), domain.operands[*operand].size)
+            });
+            // SAFETY: the tile lies within the domain, and each buffer has room for a whole tile.
+            unsafe {
+                for ((operand, buffer, source, size), filled) in sides.clone().zip(&mut filled) {
+                    words[word::address(operand)] = buffer.address as u64;
+                    if operand < domain.reads && std::mem::replace(filled, source.address) != source.address {
+                        staging::copy(buffer, source, &extents, size);
+                    }
+                }
+                self.code.run(&words);
+                for (_, buffer, target, size) in sides.filter(|&(operand, ..)| operand >= domain.reads) {
+                    staging::copy(target, buffer, &extents, size);
+                }
+            }
+            for (place, &count) in places.iter_mut().zip(&self.counts).rev() {
+                *place = if *place + 1 < count { *place + 1 } else { 0 };
+                if *place > 0 {
+                    break;
+                }
+            }
+        }
+        if self.scratch_bytes > 0 {
+            let _ = SCRATCH.try_with(|kept| kept.set(scratch));
+        }
+    }
+
+    /// The schedule in words, the IR, and the assembly.
+    pub fn describe(&self) -> [String; 3] {
+        let Tiling { domain, tile, routes, .. } = &self.tiling;
+        let schedule = format!("{:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
+        let ir = lower(&self.key).to_string();
+        let code = if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
+        [schedule, ir, code]
+    }
+}
+
+fn set_extents(words: &mut [u64], extents: &[usize], joins_rows: bool) {
+    let rows = if joins_rows { 1 } else { extents[extents.len() - 2] };
+    let columns = if joins_rows { extents.iter().product() } else { extents[extents.len() - 1] };
+    (words[word::ROWS], words[word::COLUMNS]) = (rows as u64, columns as u64);
+}

@@ -1,0 +1,18 @@
+//! The layer under [`fuse`](crate::fuse), for bindings that bring their own arrays, allocator and threads.
+//!
+//! A [`Program`] is a graph made ready for given strides; it runs on raw addresses.
+
+mod cache;
+mod cpu;
+mod gpu;
+mod memory;
+mod program;
+mod staging;
+mod threads;
+
+pub use fuselane_cuda::Stream;
+pub use memory::overlaps;
+pub use program::{Context, KernelReport, Placement, Program};
+pub use threads::{Executor, Pool, set_num_threads};
+
+pub use crate::stats::count_trace;
