@@ -1,0 +1,37 @@
+//! The native half of the Python package: the tracing proxy, and the whole path of a warm call.
+//!
+//! A call goes through [`fused`]. If its [`scope`] still holds and its [`signature`] is known, a [`replay`] runs the
+//! kernels. Otherwise the user's function runs on [`traced`] proxies, whose operations [`dispatch`] adds to a
+//! [`trace`].
+
+mod dispatch;
+mod errors;
+mod fused;
+mod host;
+mod record;
+mod replay;
+mod scope;
+mod settings;
+mod signature;
+mod step;
+mod trace;
+mod traced;
+mod tree;
+mod views;
+
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use crate::dispatch::{Spelling, assign, cast, describe};
+    #[pymodule_export]
+    use crate::fused::Fused;
+    #[pymodule_export]
+    use crate::settings::{backends, forked, set_num_threads, stats, synchronize, use_backend, warm_up};
+    #[pymodule_export]
+    use crate::traced::{Traced, real};
+    #[pymodule_export]
+    use crate::views::{expand, index, permute};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

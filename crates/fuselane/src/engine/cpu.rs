@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fuselane_graph::{Formula, Shape, Strides};
+use fuselane_graph::{DType, Formula, Op, Shape, Step, Strides};
 use fuselane_ir::{Interpreter, Kernel};
 use fuselane_lower::Domain;
 use fuselane_lower::cpu::{self, Class, Route, Tiling, VectorUnit, word};
@@ -48,6 +48,15 @@ fn lower((formula, class, backend): &Key<Class>) -> Kernel {
         None => VectorUnit { lanes: 32, registers: usize::MAX },
     };
     verified(cpu::kernel(formula, class, unit))
+}
+
+/// Compiles a small kernel and drops it. That builds the encoder's tables and pages the compiler in, which costs
+/// more than compiling most functions.
+pub fn warm_up() {
+    let Some((backend, isa)) = Backend::cpu().ok().and_then(|backend| Some((backend, backend.isa()?))) else { return };
+    let steps = [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
+    let formula = Formula { steps: steps.into(), results: vec![1] };
+    drop(fuselane_x86::compile(&lower(&(formula, Class { repeated: vec![false] }, backend)), isa));
 }
 
 /// A staged operand's buffer.

@@ -10,6 +10,7 @@ mod program;
 mod staging;
 mod threads;
 
+pub use cpu::warm_up;
 pub use fuselane_cuda::Stream;
 pub use memory::overlaps;
 pub use program::{Context, KernelReport, Placement, Program};

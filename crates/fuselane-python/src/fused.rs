@@ -1,0 +1,153 @@
+//! A fused function, and the path of a warm call.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
+
+use crate::errors::TraceError;
+use crate::record::{self, Call};
+use crate::scope::{Fetched, Objects, Scope};
+use crate::settings::host_backend;
+use crate::signature::Signature;
+
+const MOST_SCOPES: usize = 8;
+
+/// The native base of `fuselane.FusedFunction`.
+#[pyclass(frozen, subclass, module = "fuselane._native")]
+pub struct Fused {
+    #[pyo3(get)]
+    function: Py<PyAny>,
+    #[pyo3(get)]
+    strict: bool,
+    /// Whether `out=` is for fuselane, and not for the function.
+    takes_out: bool,
+    /// The newest first.
+    scopes: Mutex<Vec<Arc<Scope>>>,
+}
+
+#[pymethods]
+impl Fused {
+    #[new]
+    fn new(function: Py<PyAny>, strict: bool, takes_out: bool) -> Self {
+        Self { function, strict, takes_out, scopes: Mutex::default() }
+    }
+
+    #[pyo3(signature = (*arguments, **keywords))]
+    fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+        self.call(arguments, keywords, None)
+    }
+
+    /// Traces a call, and appends what happens to `report`.
+    fn _explain<'py>(&self, report: &Bound<'py, PyList>, arguments: &Bound<'py, PyTuple>, keywords: &Bound<'py, PyDict>) -> PyResult<()> {
+        self.call(arguments, Some(keywords), Some(report)).map(drop)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.function)?;
+        self.scopes.try_lock().map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
+    }
+}
+
+impl Fused {
+    #[inline]
+    fn scopes(&self) -> MutexGuard<'_, Vec<Arc<Scope>>> {
+        self.scopes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    fn call<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, report: Option<&Bound<'py, PyList>>) -> PyResult<Bound<'py, PyAny>> {
+        let py = arguments.py();
+        let (mut signature, mut objects, mut fetched) = (Signature::default(), Objects::new(), Fetched::new());
+        for (position, argument) in arguments.iter_borrowed().enumerate() {
+            if signature.argument(&argument)? {
+                objects.push(position.into_bound_py_any(py)?);
+            }
+        }
+        signature.separate(host_backend()?.code());
+        for (keyword, argument) in keywords.into_iter().flat_map(|keywords| keywords.iter()) {
+            signature.data(&keyword)?;
+            if signature.argument(&argument)? {
+                objects.push(keyword);
+            }
+        }
+        if signature.has_proxy {
+            return self.call_on_proxies(arguments, keywords, report);
+        }
+
+        let scope = self.scope(arguments, keywords, &objects, &mut fetched)?;
+        let passed = signature.arrays.len();
+        if scope.open_because.is_none() {
+            scope.data.iter().flat_map(|&number| &fetched[number]).try_for_each(|value| signature.data(value))?;
+            if report.is_none()
+                && signature.unusable.is_none()
+                && !signature.has_proxy
+                && let Some(replay) = scope.replay(&signature.key)
+                && replay.holds(py, &signature)?
+            {
+                // SAFETY: both conditions have just been checked.
+                return unsafe { replay.run(py, &signature) };
+            }
+        }
+        let (keywords, out) = self.split_out(keywords)?;
+        let function = self.function.bind(py);
+        record::record(Call { function, arguments, keywords, out, objects: &objects, passed, strict: self.strict, report }, &scope, &fetched, &signature)
+    }
+
+    /// The scope whose guards hold, which is made if none does.
+    #[inline]
+    fn scope<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, objects: &Objects<'py>, fetched: &mut Fetched<'py>) -> PyResult<Arc<Scope>> {
+        // A guard may run Python code, so the lock is not held over it.
+        let known = (0..MOST_SCOPES).map_while(|place| self.scopes().get(place).cloned());
+        for scope in known {
+            if scope.holds(arguments, keywords, objects, fetched) {
+                return Ok(scope);
+            }
+        }
+        let scope = Arc::new(Scope::analyse(self.function.bind(arguments.py()), arguments, keywords, objects)?);
+        if !scope.holds(arguments, keywords, objects, fetched) {
+            return Err(TraceError::new_err("a value that the function reads changed while fuselane inspected it"));
+        }
+        let _oldest = {
+            let mut scopes = self.scopes();
+            scopes.insert(0, scope.clone());
+            (scopes.len() > MOST_SCOPES).then(|| scopes.pop())
+        };
+        Ok(scope)
+    }
+
+    #[allow(clippy::type_complexity)]
+    fn split_out<'py>(&self, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<(Option<Bound<'py, PyDict>>, Option<Bound<'py, PyAny>>)> {
+        let Some(keywords) = keywords else { return Ok((None, None)) };
+        let name = intern!(keywords.py(), "out");
+        let Some(out) = keywords.get_item(name)?.filter(|_| self.takes_out) else { return Ok((Some(keywords.clone()), None)) };
+        let rest = keywords.copy()?;
+        rest.del_item(name)?;
+        Ok((Some(rest), Some(out).filter(|out| !out.is_none())))
+    }
+
+    /// Inside another fused function, the body joins that trace. Proxies that have outlived theirs become arrays.
+    #[cold]
+    fn call_on_proxies<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, report: Option<&Bound<'py, PyList>>) -> PyResult<Bound<'py, PyAny>> {
+        let py = arguments.py();
+        let both = (arguments, keywords).into_bound_py_any(py)?;
+        match crate::traced::first_in(&both)? {
+            Some(proxy) if report.is_none() && proxy.get().trace.lock()?.is_recording() => {
+                let (keywords, out) = self.split_out(keywords)?;
+                let trace = &proxy.get().trace;
+                let was_strict = trace.lock()?.tighten(self.strict);
+                let result = self.function.bind(py).call(arguments, keywords.as_ref());
+                trace.lock()?.is_strict = was_strict;
+                match out {
+                    Some(out) => record::write_out(trace, result?, &out).map(|()| out),
+                    None => result,
+                }
+            }
+            _ => {
+                let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) = crate::traced::real(&both)?.extract()?;
+                self.call(&arguments, keywords.as_ref(), report)
+            }
+        }
+    }
+}

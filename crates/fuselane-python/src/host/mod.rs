@@ -1,0 +1,219 @@
+//! The array libraries that users bring: reading their arrays, and allocating through them.
+//!
+//! Each has an adapter module in `fuselane._libraries`. The reads and allocations of a warm call bypass it.
+
+mod numpy;
+mod threads;
+mod torch;
+
+use std::fmt;
+
+use fuselane::engine::{Stream, overlaps};
+use fuselane::{Backend, DType};
+use fuselane_graph::Layout;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::{ffi, intern};
+
+pub use threads::Threads;
+
+use crate::errors::DeviceError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    NumPy,
+    Torch,
+    CuPy,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::NumPy, Self::Torch, Self::CuPy];
+
+    fn name(self) -> &'static str {
+        ["numpy", "torch", "cupy"][self as usize]
+    }
+}
+
+/// Whose array it is, and in which memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub kind: Kind,
+    pub gpu: Option<u16>,
+}
+
+impl Place {
+    #[inline]
+    pub fn backend(self) -> PyResult<Backend> {
+        self.gpu.map_or_else(crate::settings::host_backend, |gpu| Ok(Backend::Cuda(gpu)))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.gpu {
+            Some(gpu) => write!(f, "cuda:{gpu}"),
+            None => f.write_str("cpu"),
+        }
+    }
+}
+
+/// A caller's array that kernels can use as it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Memory {
+    pub place: Place,
+    pub address: usize,
+    pub layout: Layout,
+    pub requires_grad: bool,
+    pub is_read_only: bool,
+}
+
+impl Memory {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.place.gpu == other.place.gpu && overlaps((self.address, &self.layout.span()), (other.address, &other.layout.span()))
+    }
+}
+
+enum Reader {
+    NumPy,
+    Torch(torch::Exchange),
+    /// The adapter's `describe`.
+    Adapter,
+}
+
+pub struct Library {
+    kind: Kind,
+    pub adapter: Py<PyAny>,
+    /// The exact types of its arrays. A subclass may give operations any meaning.
+    types: Vec<Py<PyType>>,
+    /// From functions, and from attribute names, to `Spelling`s.
+    pub vocabulary: Py<PyDict>,
+    reader: Reader,
+}
+
+static LIBRARIES: [PyOnceLock<Library>; 3] = [const { PyOnceLock::new() }; 3];
+
+impl Library {
+    /// Imports the adapter on first use. Only call it for a library that the user has imported.
+    #[inline]
+    pub fn get(py: Python<'_>, kind: Kind) -> PyResult<&'static Self> {
+        LIBRARIES[kind as usize].get_or_try_init(py, || {
+            let adapter = py.import(format!("fuselane._libraries.{}", kind.name()))?.into_any();
+            let reader = match kind {
+                Kind::NumPy => Reader::NumPy,
+                Kind::Torch => torch::Exchange::find(&adapter)?.map_or(Reader::Adapter, Reader::Torch),
+                Kind::CuPy => Reader::Adapter,
+            };
+            let (types, vocabulary) = (adapter.getattr("ARRAY_TYPES")?.extract()?, adapter.getattr("VOCABULARY")?.extract()?);
+            Ok(Self { kind, adapter: adapter.unbind(), types, vocabulary, reader })
+        })
+    }
+
+    /// The library, if the user has imported it.
+    pub fn if_imported(py: Python<'_>, kind: Kind) -> PyResult<Option<&'static Self>> {
+        static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+        if let Some(library) = LIBRARIES[kind as usize].get(py) {
+            return Ok(Some(library));
+        }
+        let module = MODULES.import(py, "sys", "modules")?.get_item(kind.name())?;
+        module.filter(|module| !module.is_none()).map(|_| Self::get(py, kind)).transpose()
+    }
+
+    /// The library whose exact array type `object` has, among those in use so far.
+    #[inline]
+    pub fn known_for(object: &Bound<'_, PyAny>) -> Option<&'static Self> {
+        let ty = object.get_type_ptr().cast::<ffi::PyObject>();
+        let mut loaded = LIBRARIES.iter().filter_map(|library| library.get(object.py()));
+        loaded.find(|library| library.types.iter().any(|known| known.as_ptr() == ty))
+    }
+
+    /// As `known_for`, but also for the first array of a library.
+    pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Option<&'static Self>> {
+        if let Some(library) = Self::known_for(object) {
+            return Ok(Some(library));
+        }
+        if !matches!(&*object.get_type().name()?.to_cow()?, "ndarray" | "Tensor" | "Parameter") {
+            return Ok(None);
+        }
+        Kind::ALL.into_iter().try_for_each(|kind| Self::if_imported(object.py(), kind).map(drop))?;
+        Ok(Self::known_for(object))
+    }
+
+    pub fn array_type<'py>(&self, py: Python<'py>) -> &Bound<'py, PyType> {
+        self.types[0].bind(py)
+    }
+
+    /// Reads an array of one of the library's exact types. `None` if kernels cannot use its memory as it is.
+    #[inline]
+    pub fn read(&self, array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+        match &self.reader {
+            // SAFETY: the caller has checked the type.
+            Reader::NumPy => unsafe { numpy::read(array) },
+            // SAFETY: as above.
+            Reader::Torch(exchange) => unsafe { exchange.read(array) },
+            Reader::Adapter => self.read_through_adapter(array),
+        }
+    }
+
+    fn read_through_adapter(&self, array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+        type Described = (usize, usize, Vec<usize>, Vec<isize>, Option<u16>, bool);
+        let py = array.py();
+        let described: Option<Described> = self.adapter.bind(py).call_method1(intern!(py, "describe"), (array,))?.extract()?;
+        Ok(described.map(|(address, dtype, shape, strides, gpu, requires_grad)| {
+            let layout = Layout { dtype: DType::ALL[dtype], shape: shape.into(), strides: strides.into() };
+            Memory { place: Place { kind: self.kind, gpu }, address, layout, requires_grad, is_read_only: false }
+        }))
+    }
+
+    /// The caller's current stream on a GPU.
+    #[inline]
+    pub fn stream(&self, py: Python<'_>, gpu: u16) -> PyResult<Stream> {
+        match &self.reader {
+            Reader::Torch(exchange) => exchange.stream(py, gpu),
+            _ => self.adapter.bind(py).call_method1(intern!(py, "stream"), (gpu,))?.extract().map(Stream),
+        }
+    }
+
+    /// Prepares the allocation of arrays with this layout.
+    pub fn allocator(&'static self, py: Python<'_>, layout: &Layout, gpu: Option<u16>) -> PyResult<Allocator> {
+        let (shape, strides) = (PyTuple::new(py, &layout.shape)?, PyTuple::new(py, &layout.strides)?);
+        let prepared = self.adapter.bind(py).call_method1(intern!(py, "allocator"), (layout.dtype as usize, shape, strides, gpu))?;
+        let (function, arguments) = prepared.extract()?;
+        Ok(Allocator { library: self, layout: layout.clone(), gpu, function, arguments })
+    }
+}
+
+/// The memory of `object`, if it is an array that kernels can use.
+pub fn memory_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+    Library::of(object)?.map_or(Ok(None), |library| library.read(object))
+}
+
+/// Makes fresh arrays through the caller's library, so that its allocator, streams and graph capture know them.
+pub struct Allocator {
+    library: &'static Library,
+    layout: Layout,
+    gpu: Option<u16>,
+    /// For NumPy, the dtype.
+    function: Py<PyAny>,
+    arguments: Py<PyTuple>,
+}
+
+impl Allocator {
+    /// A fresh array and its address.
+    #[inline]
+    pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, usize)> {
+        if let Reader::NumPy = self.library.reader {
+            return numpy::allocate(self.function.bind(py).cast()?, &self.layout);
+        }
+        let array = self.function.bind(py).call1(self.arguments.bind(py))?;
+        // A mode or a patch could make the library return anything.
+        let address = match &self.library.reader {
+            _ if array.get_type_ptr().cast() != self.library.types[0].as_ptr() => None,
+            // SAFETY: the type has just been checked.
+            Reader::Torch(exchange) => unsafe { exchange.fresh_address(&array, self.gpu) },
+            _ => self.library.read(&array)?.filter(|memory| memory.place.gpu == self.gpu).map(|memory| memory.address),
+        };
+        let address = address.filter(|&address| address != 0 || self.layout.count() == 0);
+        Ok((array, address.ok_or_else(|| DeviceError::new_err("the array library allocated a result without ordinary memory"))?))
+    }
+}

@@ -1,0 +1,72 @@
+//! NumPy arrays, through NumPy's C interface.
+
+use std::ptr::null_mut;
+
+use fuselane::DType;
+use fuselane_graph::{Layout, Shape, Strides};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::{Kind, Memory, Place};
+
+/// Types that other packages add are numbered from here.
+const FIRST_USER_TYPE: i32 = 256;
+
+/// # Safety
+/// `array` must be an `ndarray`.
+#[inline]
+pub unsafe fn read(array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+    // SAFETY: the caller vouches for the type, so the object has NumPy's fields.
+    let (array, fields) = unsafe {
+        let array = array.cast_unchecked::<PyUntypedArray>();
+        (array, &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()))
+    };
+    let descriptor = array.dtype();
+    let dtype = match (descriptor.kind(), descriptor.itemsize()) {
+        _ if descriptor.is_native_byteorder() == Some(false) => return Ok(None),
+        _ if descriptor.num() >= FIRST_USER_TYPE => match descriptor.typeobj().getattr(intern!(array.py(), "__name__"))?.eq("bfloat16")? {
+            true => DType::BFloat16,
+            false => return Ok(None),
+        },
+        (b'f', 4) => DType::Float32,
+        (b'f', 8) => DType::Float64,
+        (b'f', 2) => DType::Float16,
+        (b'i', 4) => DType::Int32,
+        (b'i', 8) => DType::Int64,
+        (b'b', 1) => DType::Bool,
+        _ => return Ok(None),
+    };
+    Ok(Some(Memory {
+        place: Place { kind: Kind::NumPy, gpu: None },
+        address: fields.data as usize,
+        layout: Layout { dtype, shape: Shape::from_slice(array.shape()), strides: Strides::from_slice(array.strides()) },
+        requires_grad: false,
+        is_read_only: fields.flags & NPY_ARRAY_WRITEABLE == 0,
+    }))
+}
+
+/// A fresh array and its address. `layout` has no gaps, and `dtype` is its type.
+#[inline]
+pub fn allocate<'py>(dtype: &Bound<'py, PyArrayDescr>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, usize)> {
+    let py = dtype.py();
+    // SAFETY: the shape and strides have one entry for each dimension, and NumPy only reads them. The call takes over
+    // a reference to the dtype, and returns a new array or null.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            dtype.clone().into_dtype_ptr(),
+            layout.shape.len() as i32,
+            layout.shape.as_ptr().cast_mut().cast(),
+            layout.strides.as_ptr().cast_mut(),
+            null_mut(),
+            0,
+            null_mut(),
+        );
+        let array = Bound::from_owned_ptr_or_err(py, array)?;
+        let address = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data as usize;
+        Ok((array, address))
+    }
+}

@@ -1,0 +1,77 @@
+//! A finished trace, in the form that later calls run without the user's function.
+
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+use smallvec::SmallVec;
+
+use crate::signature::Signature;
+use crate::step::{Located, Step};
+use crate::tree;
+
+/// How to make a part of the result.
+pub enum Recipe {
+    /// The array in this slot.
+    Slot(usize),
+    /// `function(source, argument)`: a view that the caller's library makes.
+    Derived { source: Box<Recipe>, function: Py<PyAny>, argument: Py<PyAny> },
+    Constant(Py<PyAny>),
+    Container(Py<PyType>, Vec<Recipe>),
+}
+
+impl Recipe {
+    pub fn make<'py>(&self, py: Python<'py>, slot: &impl Fn(usize) -> Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        match self {
+            Self::Slot(number) => Ok(slot(*number)),
+            Self::Derived { source, function, argument } => function.bind(py).call1((source.make(py, slot)?, argument)),
+            Self::Constant(constant) => Ok(constant.bind(py).clone()),
+            Self::Container(ty, items) => tree::build(ty.bind(py), items.iter().map(|item| item.make(py, slot)).collect::<PyResult<_>>()?),
+        }
+    }
+}
+
+/// A question about the library's state, such as whether gradients are on, and the answer that a trace got.
+pub struct Setting {
+    pub query: Py<PyAny>,
+    pub answer: Py<PyAny>,
+}
+
+pub struct Replay {
+    pub steps: Vec<Step>,
+    pub result: Recipe,
+    pub settings: Vec<Setting>,
+    /// The slots that were written while the trace relied on them overlapping no other array.
+    pub exclusive: Vec<usize>,
+    /// Keeps the addresses in the key from being reused.
+    pub _named: Vec<Py<PyAny>>,
+}
+
+impl Replay {
+    /// Whether the trace also holds for the things that the key leaves out.
+    #[inline]
+    pub fn holds(&self, py: Python<'_>, signature: &Signature<'_>) -> PyResult<bool> {
+        for Setting { query, answer } in &self.settings {
+            if !query.bind(py).call0()?.is(answer) {
+                return Ok(false);
+            }
+        }
+        let arrays = || signature.arrays.iter().map(|(_, memory)| memory).enumerate();
+        let is_alone = |&slot: &usize| arrays().all(|(other, memory)| other == slot || !memory.overlaps(&signature.arrays[slot].1));
+        Ok(self.exclusive.iter().all(is_alone))
+    }
+
+    /// # Safety
+    /// `signature` must have the key that this replay was stored under, and [`holds`](Self::holds) must be true.
+    #[inline]
+    pub unsafe fn run<'py>(&self, py: Python<'py>, signature: &Signature<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let given = &signature.arrays[..];
+        let mut made: SmallVec<[Located<'py>; 4]> = SmallVec::new();
+        let object = |made: &[Located<'py>], slot: usize| given.get(slot).map_or_else(|| &made[slot - given.len()].0, |(object, _)| object).clone();
+        for step in &self.steps {
+            let mut addresses = step.addresses(|slot| given.get(slot).map_or_else(|| made[slot - given.len()].1, |(_, memory)| memory.address));
+            // SAFETY: the key pins each array's layout, place and writability to those that the trace checked.
+            unsafe { step.run(py, &mut addresses, |fresh| made.push(fresh))? };
+            step.mark_written(py, |slot| object(&made, slot))?;
+        }
+        self.result.make(py, &|slot| object(&made, slot))
+    }
+}

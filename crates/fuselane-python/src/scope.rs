@@ -1,0 +1,155 @@
+//! What a function can reach beside its arrays, and the guards that notice when any of it changes.
+//!
+//! `fuselane._analysis` reads the bytecode and lists the fetches; this module repeats them on every call.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::replay::Replay;
+
+const MOST_REPLAYS: usize = 256;
+
+/// The arguments that are objects: their positions, or their keywords.
+pub type Objects<'py> = SmallVec<[Bound<'py, PyAny>; 2]>;
+/// The value that each fetch gave; `None` where there is no such item or attribute.
+pub type Fetched<'py> = SmallVec<[Option<Bound<'py, PyAny>>; 16]>;
+
+enum Parent {
+    Object(Py<PyAny>),
+    Fetched(usize),
+    Arguments,
+    Keywords,
+}
+
+enum Check {
+    Is(Py<PyAny>),
+    HasType(Py<PyAny>),
+    /// Has this type, and goes into the signature.
+    Data(Py<PyAny>),
+    Missing,
+    Empty,
+}
+
+struct Fetch {
+    parent: Parent,
+    is_attribute: bool,
+    key: Py<PyAny>,
+    check: Check,
+}
+
+pub struct Scope {
+    objects: Vec<Py<PyAny>>,
+    fetches: Vec<Fetch>,
+    /// The fetches that give data.
+    pub data: Vec<usize>,
+    /// Why the function must be traced on every call; `None` if it is *sealed*: pure, and wholly guarded.
+    pub open_because: Option<String>,
+    /// Rebuilds a sealed function around proxies for the arrays that it captures, if there are any.
+    pub rebuild: Option<Py<PyAny>>,
+    replays: Mutex<FxHashMap<Box<[u64]>, Arc<Replay>>>,
+}
+
+impl Scope {
+    pub fn analyse<'py>(function: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, objects: &Objects<'py>) -> PyResult<Self> {
+        type Listed<'py> = (String, Bound<'py, PyAny>, bool, Py<PyAny>, String, Py<PyAny>);
+        static ANALYSE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let py = function.py();
+        let analysis = ANALYSE.import(py, "fuselane._analysis", "analyse")?.call1((function, arguments, keywords, PyList::new(py, objects)?))?;
+        let (listed, open_because, rebuild): (Vec<Listed<'py>>, _, _) = analysis.extract()?;
+        let fetch = |(source, parent, is_attribute, key, check, expected): Listed<'py>| {
+            let parent = match &*source {
+                "object" => Parent::Object(parent.unbind()),
+                "fetched" => Parent::Fetched(parent.extract()?),
+                "arguments" => Parent::Arguments,
+                _ => Parent::Keywords,
+            };
+            let check = match &*check {
+                "is" => Check::Is(expected),
+                "type" => Check::HasType(expected),
+                "data" => Check::Data(expected),
+                "missing" => Check::Missing,
+                "empty" => Check::Empty,
+                other => return Err(PyValueError::new_err(format!("unknown guard {other}"))),
+            };
+            Ok(Fetch { parent, is_attribute, key, check })
+        };
+        let fetches: Vec<Fetch> = listed.into_iter().map(fetch).collect::<PyResult<_>>()?;
+        let data = (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
+        let objects = objects.iter().map(|object| object.clone().unbind()).collect();
+        Ok(Self { objects, fetches, data, open_because, rebuild, replays: Mutex::default() })
+    }
+
+    /// Repeats the fetches into `fetched`, and says whether every guard holds.
+    #[inline]
+    pub fn holds<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, objects: &Objects<'py>, fetched: &mut Fetched<'py>) -> bool {
+        let py = arguments.py();
+        fetched.clear();
+        if self.objects.len() != objects.len() || !self.objects.iter().zip(objects).all(|(known, found)| found.eq(known).unwrap_or(false)) {
+            return false;
+        }
+        for Fetch { parent, is_attribute, key, check } in &self.fetches {
+            let parent = match parent {
+                Parent::Object(object) => Some(object.bind(py)),
+                Parent::Fetched(number) => fetched[*number].as_ref(),
+                Parent::Arguments => Some(arguments.as_any()),
+                Parent::Keywords => keywords.map(Bound::as_any),
+            };
+            let Some(parent) = parent else { return false };
+            let value = match parent.cast_exact::<PyDict>() {
+                _ if *is_attribute => parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok(),
+                Ok(dict) => dict.get_item(key).ok().flatten(),
+                Err(_) => parent.get_item(key).ok(),
+            };
+            let holds = match (check, &value) {
+                (Check::Is(expected), Some(value)) => value.is(expected),
+                (Check::HasType(ty) | Check::Data(ty), Some(value)) => value.get_type_ptr().cast() == ty.as_ptr(),
+                (Check::Empty, Some(value)) => value.is_truthy().is_ok_and(|has_items| !has_items),
+                (check, value) => matches!((check, value), (Check::Missing, None)),
+            };
+            if !holds {
+                return false;
+            }
+            fetched.push(value);
+        }
+        true
+    }
+
+    #[inline]
+    fn replays(&self) -> MutexGuard<'_, FxHashMap<Box<[u64]>, Arc<Replay>>> {
+        self.replays.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub fn replay(&self, key: &[u64]) -> Option<Arc<Replay>> {
+        self.replays().get(key).cloned()
+    }
+
+    pub fn remember(&self, key: &[u64], replay: Replay) {
+        // What the cache gives up is dropped after the lock, because dropping may run Python code.
+        let _given_up = {
+            let mut replays = self.replays();
+            let all = (replays.len() >= MOST_REPLAYS).then(|| std::mem::take(&mut *replays));
+            (all, replays.insert(key.into(), Arc::new(replay)))
+        };
+    }
+
+    /// Shows the garbage collector the references that can lead back to the fused function.
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        for Fetch { parent, check, .. } in &self.fetches {
+            if let Parent::Object(object) = parent {
+                visit.call(object)?;
+            }
+            if let Check::Is(object) | Check::HasType(object) | Check::Data(object) = check {
+                visit.call(object)?;
+            }
+        }
+        visit.call(&self.rebuild)
+    }
+}

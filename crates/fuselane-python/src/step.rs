@@ -1,0 +1,117 @@
+//! One run of a program on a caller's arrays. A trace and its replays share this.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use fuselane::engine::{Context, Placement, Program, Stream};
+use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, Strides};
+use pyo3::intern;
+use pyo3::prelude::*;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
+
+use crate::errors::from_engine;
+use crate::host::{Allocator, Kind, Library, Place, Threads};
+
+const MOST_PLANS: usize = 2048;
+/// Below this many nanoseconds, a kernel stays on the calling thread.
+const LEAST_SHARED_NANOS: f64 = 3e3;
+/// From this many up, other Python threads run meanwhile.
+const LONG_NANOS: f64 = 30e3;
+
+/// A program, and the allocation of each of its fresh outputs.
+pub struct Plan {
+    pub program: Program,
+    place: Place,
+    library: &'static Library,
+    allocators: Vec<Allocator>,
+}
+
+impl Plan {
+    /// The plan for these shapes and strides, from the cache if it is there.
+    pub fn find(py: Python<'_>, place: Place, graph: &Graph, inputs: &[Strides], results: &[(NodeId, Placement)]) -> PyResult<Arc<Self>> {
+        static PLANS: Mutex<FxHashMap<u64, Arc<Plan>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+        let plans = || PLANS.lock().unwrap_or_else(PoisonError::into_inner);
+        let backend = place.backend()?;
+        let hash = FxBuildHasher.hash_one((place, backend, graph.nodes(), inputs, results));
+        let known = plans().get(&hash).cloned();
+        if let Some(plan) = known
+            && (plan.place, plan.program.backend()) == (place, backend)
+            && (plan.program.graph().nodes(), plan.program.results()) == (graph.nodes(), results)
+            && plan.program.inputs().iter().map(|layout| &layout.strides).eq(inputs)
+        {
+            return Ok(plan);
+        }
+
+        let dialect = if place.kind == Kind::Torch { Dialect::default() } else { Dialect::NumPy };
+        let program = Program::new(backend, dialect, graph, inputs, results).map_err(from_engine)?;
+        let library = Library::get(py, place.kind)?;
+        let fresh = program.outputs().iter().zip(results).filter(|(_, (_, placement))| *placement == Placement::Natural);
+        let allocators = fresh.map(|(layout, _)| library.allocator(py, layout, place.gpu)).collect::<PyResult<_>>()?;
+        let plan = Arc::new(Self { program, place, library, allocators });
+        // What the cache gives up is dropped after the lock, because dropping may run Python code.
+        let _given_up = {
+            let mut plans = plans();
+            let all = (plans.len() >= MOST_PLANS).then(|| std::mem::take(&mut *plans));
+            (all, plans.insert(hash, plan.clone()))
+        };
+        Ok(plan)
+    }
+}
+
+/// An array object and its address.
+pub type Located<'py> = (Bound<'py, PyAny>, usize);
+
+/// A plan, with the *slots* of its arrays: their numbers among all arrays of the call.
+pub struct Step {
+    pub plan: Arc<Plan>,
+    pub scalars: SmallVec<[u64; 8]>,
+    pub inputs: SmallVec<[usize; 4]>,
+    /// The slot and byte offset of each existing output. These come before the fresh ones.
+    pub targets: SmallVec<[(usize, isize); 2]>,
+}
+
+impl Step {
+    /// The address of each input and existing output.
+    #[inline]
+    pub fn addresses(&self, address: impl Fn(usize) -> usize) -> SmallVec<[usize; 8]> {
+        let mut addresses = SmallVec::new();
+        self.inputs.iter().for_each(|&slot| addresses.push(address(slot)));
+        self.targets.iter().for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
+        addresses
+    }
+
+    /// Runs the kernels, and gives each fresh output to `keep`.
+    ///
+    /// # Safety
+    /// `addresses` must be those of arrays that the caller keeps alive, with the plan's layouts and place; the
+    /// targets among them must be writable, and must not overlap each other. `keep` must keep its arrays alive.
+    #[inline]
+    pub unsafe fn run<'py>(&self, py: Python<'py>, addresses: &mut SmallVec<[usize; 8]>, mut keep: impl FnMut(Located<'py>)) -> PyResult<()> {
+        let Plan { program, place, library, allocators } = &*self.plan;
+        for allocator in allocators {
+            let fresh = allocator.allocate(py)?;
+            addresses.push(fresh.1);
+            keep(fresh);
+        }
+        let scratch = match program.scratch_bytes(addresses).map_err(from_engine)? {
+            0 => None,
+            bytes => Some(library.allocator(py, &Layout::contiguous(DType::Int64, &[bytes.div_ceil(8)]), place.gpu)?.allocate(py)?),
+        };
+        let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;
+        let threads = if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
+        let (addresses, scalars, scratch) = (&addresses[..], &self.scalars[..], scratch.as_ref().map(|&(_, address)| address));
+        // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
+        // in the order of the stream that the kernels are queued on.
+        let run = || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
+        if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine)
+    }
+
+    /// Tells autograd of each write, so that it notices a changed tensor.
+    #[inline]
+    pub fn mark_written<'py>(&self, py: Python<'py>, object: impl Fn(usize) -> Bound<'py, PyAny>) -> PyResult<()> {
+        let mut targets = self.targets.iter().filter(|_| self.plan.place.kind == Kind::Torch);
+        let adapter = self.plan.library.adapter.bind(py);
+        targets.try_for_each(|&(slot, _)| adapter.call_method1(intern!(py, "mark_written"), (object(slot),)).map(drop))
+    }
+}

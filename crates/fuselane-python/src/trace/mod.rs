@@ -1,0 +1,299 @@
+//! The state of one traced call: its values, the graph that is pending, and the steps that have run.
+//!
+//! Operations add nodes to the graph. A *flush* runs it, which gives an array to every value that a proxy still
+//! names, and starts an empty one.
+
+mod flush;
+mod operate;
+mod write;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+
+use fuselane::DType;
+use fuselane_graph::{Graph, NodeId, Number, Shape, View};
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use smallvec::SmallVec;
+
+pub use write::Fit;
+
+use crate::errors::TraceError;
+use crate::host::{Memory, Place};
+use crate::replay::{Recipe, Setting};
+use crate::step::Step;
+
+/// A value's place in [`Trace::values`].
+pub type ValueId = usize;
+
+/// What an operation is given.
+#[derive(Clone, Copy)]
+pub enum Input {
+    Value(ValueId),
+    /// A Python number.
+    Number(Number),
+    /// A number with a type of its own.
+    Scalar(Number, DType),
+    Absent,
+}
+
+/// An array of the caller's library.
+struct Array {
+    object: Py<PyAny>,
+    memory: Memory,
+    /// Code that the trace cannot see may read or change it, so no work on it may be put off.
+    is_volatile: bool,
+}
+
+/// A view of another value, and the call by which the caller's library makes the same view.
+pub struct Derivation {
+    pub source: ValueId,
+    pub function: Py<PyAny>,
+    pub argument: Py<PyAny>,
+}
+
+struct Viewed {
+    base: ValueId,
+    view: View,
+    derivation: Derivation,
+}
+
+/// What a proxy stands for: a *base*, which owns its elements, or a view of one.
+pub struct Value {
+    pub place: Place,
+    pub dtype: DType,
+    pub shape: Shape,
+    /// NumPy would give it as an immutable scalar.
+    pub is_scalar: bool,
+    viewed: Option<Box<Viewed>>,
+    /// A base's array, once it has one.
+    slot: Option<usize>,
+    /// A base's content in the pending graph.
+    node: Option<NodeId>,
+    /// The longest chain of views of computed values that leads to `node`.
+    view_depth: u8,
+    is_alive: bool,
+}
+
+/// A store that is waiting for the next flush.
+struct Write {
+    base: ValueId,
+    view: Option<View>,
+    node: NodeId,
+}
+
+/// The work since the last flush.
+#[derive(Default)]
+struct Pending {
+    place: Option<Place>,
+    graph: Graph,
+    /// The slot of each of the graph's inputs.
+    inputs: SmallVec<[usize; 4]>,
+    /// The bases that have a node.
+    values: Vec<ValueId>,
+    writes: Vec<Write>,
+    /// It reads or writes a volatile array.
+    is_urgent: bool,
+}
+
+pub struct Trace {
+    pub values: Vec<Value>,
+    /// By slot; an array is let go when no value needs it.
+    arrays: Vec<Option<Array>>,
+    pending: Pending,
+    /// The values whose proxies have gone since the last flush. They report without the trace's lock.
+    departed: Arc<Mutex<Vec<ValueId>>>,
+    has_ended: bool,
+    pub is_strict: bool,
+    /// Nothing has happened so far that the guards do not cover.
+    pub is_replayable: bool,
+    steps: Vec<Step>,
+    settings: Vec<Setting>,
+    /// The slots written so far, and whether anything since has depended on what they overlap.
+    written: Vec<usize>,
+    depends_on_overlap: bool,
+    /// Where `explain` collects what happens.
+    pub report: Option<Py<PyList>>,
+}
+
+/// A trace, as its proxies share it.
+#[derive(Clone)]
+pub struct SharedTrace(Arc<(Mutex<Trace>, Arc<Mutex<Vec<ValueId>>>)>);
+
+impl SharedTrace {
+    pub fn new(trace: Trace) -> Self {
+        let departed = trace.departed.clone();
+        Self(Arc::new((Mutex::new(trace), departed)))
+    }
+
+    /// Waiting would deadlock, because the holder may need the interpreter lock.
+    pub fn lock(&self) -> PyResult<MutexGuard<'_, Trace>> {
+        match self.0.0.try_lock() {
+            Ok(trace) => Ok(trace),
+            Err(TryLockError::Poisoned(poisoned)) => Ok(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => Err(TraceError::new_err("two threads use the arrays of one fused call at once")),
+        }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether anything but the caller holds the trace.
+    pub fn has_proxies(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// Notes that nothing names a value any more.
+    pub fn release(&self, value: ValueId) {
+        self.0.1.lock().unwrap_or_else(PoisonError::into_inner).push(value);
+    }
+}
+
+impl Trace {
+    pub fn new(is_strict: bool, is_replayable: bool, report: Option<Py<PyList>>) -> Self {
+        Self {
+            values: Vec::with_capacity(8),
+            arrays: Vec::new(),
+            pending: Pending { graph: Graph::with_capacity(10), ..Pending::default() },
+            departed: Arc::new(Mutex::new(Vec::with_capacity(16))),
+            has_ended: false,
+            is_strict,
+            is_replayable,
+            steps: Vec::new(),
+            settings: Vec::new(),
+            written: Vec::new(),
+            depends_on_overlap: false,
+            report,
+        }
+    }
+
+    pub fn is_recording(&self) -> bool {
+        !self.has_ended
+    }
+
+    /// Makes the trace strict if `is_strict`, and returns what it was.
+    pub fn tighten(&mut self, is_strict: bool) -> bool {
+        let was_strict = self.is_strict;
+        self.is_strict |= is_strict;
+        was_strict
+    }
+
+    /// From here on, proxies only forward to their arrays. Work that is still pending is dropped.
+    pub fn end(&mut self) {
+        self.has_ended = true;
+        self.pending = Pending::default();
+    }
+
+    /// The steps, the settings, and the slots below `given` that must overlap no other.
+    pub fn take_recording(&mut self, given: usize) -> (Vec<Step>, Vec<Setting>, Vec<usize>) {
+        self.written.retain(|&slot| self.depends_on_overlap && slot < given);
+        (std::mem::take(&mut self.steps), std::mem::take(&mut self.settings), std::mem::take(&mut self.written))
+    }
+
+    fn add_value(&mut self, place: Place, dtype: DType, shape: Shape) -> ValueId {
+        self.values.push(Value { place, dtype, shape, is_scalar: false, viewed: None, slot: None, node: None, view_depth: 0, is_alive: true });
+        self.values.len() - 1
+    }
+
+    fn add_slot(&mut self, array: Array) -> usize {
+        self.arrays.push(Some(array));
+        self.arrays.len() - 1
+    }
+
+    /// A value for an array of the caller's.
+    pub fn add_array(&mut self, object: Py<PyAny>, memory: Memory, is_volatile: bool) -> ValueId {
+        let value = self.add_value(memory.place, memory.layout.dtype, memory.layout.shape.clone());
+        self.values[value].slot = Some(self.add_slot(Array { object, memory, is_volatile }));
+        value
+    }
+
+    /// Makes `value` stand for `object` as it is now. The caller's library may have changed even its shape.
+    pub fn rebind(&mut self, value: ValueId, object: Py<PyAny>, memory: Memory) {
+        if self.values[value].viewed.is_none() && self.array(value).is_some_and(|array| array.memory == memory) {
+            return;
+        }
+        let is_volatile = self.is_volatile(value);
+        let fresh = self.add_array(object, memory, is_volatile);
+        self.values.swap(value, fresh);
+        // Views that were taken before keep the old array.
+        for viewed in self.values.iter_mut().filter_map(|other| other.viewed.as_mut()) {
+            for id in [&mut viewed.base, &mut viewed.derivation.source].into_iter().filter(|id| **id == value) {
+                *id = fresh;
+            }
+        }
+    }
+
+    pub fn add_view(&mut self, view: View, derivation: Derivation) -> ValueId {
+        let source = &self.values[derivation.source];
+        let (place, dtype, base) = (source.place, source.dtype, self.base(derivation.source));
+        let view = source.viewed.as_ref().map_or_else(|| view.clone(), |earlier| earlier.view.then(&view));
+        let value = self.add_value(place, dtype, view.shape.clone());
+        self.values[value].viewed = Some(Box::new(Viewed { base, view, derivation }));
+        value
+    }
+
+    fn base(&self, value: ValueId) -> ValueId {
+        self.values[value].viewed.as_ref().map_or(value, |viewed| viewed.base)
+    }
+
+    fn view(&self, value: ValueId) -> Option<&View> {
+        self.values[value].viewed.as_ref().map(|viewed| &viewed.view)
+    }
+
+    /// The array of the value's base, if it has one yet.
+    fn array(&self, value: ValueId) -> Option<&Array> {
+        self.arrays[self.values[self.base(value)].slot?].as_ref()
+    }
+
+    /// The array object that the value is, unless it is pending or a view.
+    pub fn object(&self, value: ValueId) -> Option<&Py<PyAny>> {
+        self.array(value).filter(|_| self.values[value].viewed.is_none()).map(|array| &array.object)
+    }
+
+    pub fn requires_grad(&self, value: ValueId) -> bool {
+        self.array(value).is_some_and(|array| array.memory.requires_grad)
+    }
+
+    pub fn is_volatile(&self, value: ValueId) -> bool {
+        self.array(value).is_some_and(|array| array.is_volatile)
+    }
+
+    /// Notes that untraced code has got hold of this memory.
+    pub fn expose(&mut self, memory: &Memory) {
+        self.arrays.iter_mut().flatten().for_each(|array| array.is_volatile |= array.memory.overlaps(memory));
+    }
+
+    /// How to make the real array of a value that has been flushed.
+    pub fn recipe(&self, py: Python<'_>, value: ValueId) -> PyResult<Recipe> {
+        let derived = |source, function: &Py<PyAny>, argument| Recipe::Derived { source: Box::new(source), function: function.clone_ref(py), argument };
+        let Value { viewed, slot, is_scalar, .. } = &self.values[value];
+        if let Some(Derivation { source, function, argument }) = viewed.as_ref().map(|viewed| &viewed.derivation) {
+            return Ok(derived(self.recipe(py, *source)?, function, argument.clone_ref(py)));
+        }
+        let slot = slot.filter(|&slot| self.arrays[slot].is_some());
+        let array = Recipe::Slot(slot.ok_or_else(|| TraceError::new_err("this array was never computed, because its fused call failed"))?);
+        if !is_scalar {
+            return Ok(array);
+        }
+        Ok(derived(array, crate::views::getitem(py)?.as_unbound(), pyo3::types::PyTuple::empty(py).into_any().unbind()))
+    }
+
+    /// The real array of a value, after running what is pending.
+    pub fn real<'py>(&mut self, py: Python<'py>, value: ValueId) -> PyResult<Bound<'py, PyAny>> {
+        self.flush(py)?;
+        self.recipe(py, value)?.make(py, &|slot| self.slot(slot).object.bind(py).clone())
+    }
+
+    fn slot(&self, slot: usize) -> &Array {
+        self.arrays[slot].as_ref().expect("an array is kept while a value or a pending graph needs it")
+    }
+
+    /// Asks the library about a setting, once for all replays to check.
+    fn consult<'py>(&mut self, query: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let answer = query.call0()?;
+        if self.is_replayable && !self.settings.iter().any(|setting| query.is(&setting.query)) {
+            self.settings.push(Setting { query: query.unbind(), answer: answer.clone().unbind() });
+        }
+        Ok(answer)
+    }
+}

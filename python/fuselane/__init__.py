@@ -1,0 +1,39 @@
+"""Turns torch and NumPy code into single fused kernels, at run time, for CPU vector units and NVIDIA GPUs."""
+
+from . import _native
+from ._errors import (
+    DeviceError,
+    DTypeError,
+    FuselaneError,
+    GradientError,
+    OutputError,
+    ShapeError,
+    TraceError,
+)
+from ._explain import Break, Explanation, Kernel
+from ._fuse import FusedFunction, fuse
+from ._info import Backend, Info, Stats, info, stats
+from ._native import set_num_threads, synchronize
+
+__version__ = _native.VERSION
+__all__ = [
+    "Backend",
+    "Break",
+    "DTypeError",
+    "DeviceError",
+    "Explanation",
+    "FusedFunction",
+    "FuselaneError",
+    "GradientError",
+    "Info",
+    "Kernel",
+    "OutputError",
+    "ShapeError",
+    "Stats",
+    "TraceError",
+    "fuse",
+    "info",
+    "set_num_threads",
+    "stats",
+    "synchronize",
+]

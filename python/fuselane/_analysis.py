@@ -1,0 +1,337 @@
+"""Finds everything that a function can reach, so that a trace can be reused exactly as long as none of it changes.
+
+The result is a list of *fetches*, which the native side repeats on every call, each with a guard. A function is
+*sealed* if all that it reaches is data, pure, or Python that is sealed in turn. Any other is *open*, and is traced
+on every call.
+
+The arrays that a sealed function captures must reach it as proxies, like its arguments. For that the analysis also
+gives a *maker*, which builds a copy of the function around the fetched values.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from . import _native
+from ._bytecode import Use, usage_of
+from ._libraries import NAMES, loaded_adapters
+from ._purity import is_array, is_constant, is_module, is_pure
+
+MOST_FETCHES = 1000
+MISSING = object()
+BARE = Use(is_bare=True)
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+CONTAINER_METHODS = ("__iter__", "__getitem__", "__len__", "__bool__", "__eq__", "__enter__")
+
+# From the fetched values, with proxies for arrays, to what the function should see. None: the original will do.
+Maker = Callable[[list[Any]], Any]
+
+
+class Place:
+    """A value, and how each call gets it: by fetch number `number`, or as this very object."""
+
+    __slots__ = ("number", "source", "value")
+
+    def __init__(self, value: Any, source: str = "object", number: int = -1) -> None:
+        self.value, self.source, self.number = value, source, number
+
+    def maker(self) -> Maker:
+        value, number = (self.value, -1) if self.source == "object" else (None, self.number)
+        return lambda values: value if number < 0 else values[number]
+
+
+class StandIn:
+    """An object, with some attributes and its call replaced."""
+
+    def __init__(self, original: Any, replaced: dict[str, Any]) -> None:
+        vars(self).update(replaced, _fuselane_original=original)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._fuselane_original, name)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return vars(self).get("__call__", self._fuselane_original)(*arguments, **keywords)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._fuselane_original)
+
+
+def static_lookup(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
+
+
+class Analysis:
+    def __init__(self) -> None:
+        self.fetches: list[list[Any]] = []
+        self.known: dict[tuple[Any, ...], Place] = {}
+        self.open_because: str | None = None
+        # Callables that are used whole, and attributes that are read from unknown values, which could be those.
+        self.passed_around: list[Any] = []
+        self.loose: set[str] = set()
+        self.under_way: list[FunctionType] = []
+        self.recursive: set[FunctionType] = set()
+        # What the call's own objects become, by position or keyword.
+        self.replaced_arguments: dict[int | str, Maker] = {}
+
+    def open(self, reason: str) -> None:
+        self.open_because = self.open_because or reason
+
+    def fetch(self, parent: Place, key: Any, is_attribute: bool = False) -> Place:
+        """An item or attribute of `parent`. It is guarded by its type until `guard` says more."""
+        identity = (parent.source, id(parent.value) if parent.source == "object" else parent.number, key, is_attribute)
+        if identity not in self.known:
+            try:
+                value = getattr(parent.value, key) if is_attribute else parent.value[key]
+            except (AttributeError, KeyError, ValueError):
+                value = MISSING
+            self.known[identity] = Place(value, "fetched", len(self.fetches))
+            origin = parent.value if parent.source == "object" else parent.number
+            self.fetches.append([parent.source, origin, is_attribute, key, "missing" if value is MISSING else "type", type(value)])
+        return self.known[identity]
+
+    def guard(self, place: Place, check: str) -> None:
+        if place.source == "fetched":
+            self.fetches[place.number][4:] = [check, place.value if check == "is" else type(place.value)]
+
+    def pin(self, place: Place) -> Place:
+        """Guards a value by its identity."""
+        self.guard(place, "is")
+        return Place(place.value)
+
+    def visit(self, place: Place, use: Use, name: str, given: Given | None = None) -> Maker | None:
+        """Guards a value for these uses. `given` holds the objects that it is called with, if it is the callee."""
+        value = place.value
+        if value is MISSING or len(self.fetches) > MOST_FETCHES:
+            self.open(f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values")
+            return None
+        if is_pure(value):
+            self.pin(place)
+            if use.attributes:
+                self.open(f"reads an attribute of `{name}`")
+        elif type(value) is ModuleType:
+            return self.visit_members(self.pin(place), use, name)
+        elif type(value) in (list, dict) or isinstance(value, tuple) or is_array(value) or is_constant(value):
+            self.guard(place, "data")
+            self.loose |= use.names()
+            return None if is_constant(value) else place.maker()
+        elif isinstance(value, FunctionType | MethodType | functools.partial | _native.Fused):
+            self.passed_around.append(value)
+            self.loose |= use.names()
+            return self.visit_callable(self.pin(place), name, given)
+        else:
+            return self.visit_members(self.pin(place) if isinstance(value, type) else place, use, name, given)
+        return None
+
+    def visit_callable(self, place: Place, name: str, given: Given | None) -> Maker | None:
+        value = place.value
+        if isinstance(value, MethodType) and isinstance(value.__func__, FunctionType):
+            return self.visit_function(value.__func__, Place(value.__self__), given)
+        if isinstance(value, _native.Fused):
+            inner, rewrap = self.visit(Place(value.function), BARE, name, given), type(value)
+            return inner and (lambda values: rewrap(inner(values), value.strict))  # type: ignore[call-arg]
+        if isinstance(value, functools.partial):
+            places = Place(value.func), self.fetch(place, "args", True), self.fetch(place, "keywords", True)
+            function, arguments, keywords = (self.visit(part, BARE, name) or part.maker() for part in places)
+            return lambda values: functools.partial(function(values), *arguments(values), **keywords(values))
+        if isinstance(value, FunctionType):
+            return self.visit_function(value, None, given)
+        self.open(f"calls `{name}`, which may have effects")
+        return None
+
+    def visit_members(self, place: Place, use: Use, name: str, given: Given | None = None) -> Maker | None:
+        makers = {key: self.visit_member(place, key, inner, f"{name}.{key}") for key, inner in use.attributes.items()}
+        if use.is_bare:
+            self.passed_around.append(place.value)
+            if type(place.value) is not ModuleType:
+                makers["__call__"] = self.visit_call(place, name, given)
+        replaced, original = {key: maker for key, maker in makers.items() if maker}, place.maker()
+        if not replaced:
+            return None
+        return lambda values: StandIn(original(values), {key: maker(values) for key, maker in replaced.items()})
+
+    def visit_member(self, place: Place, key: str, use: Use, name: str, given: Given | None = None) -> Maker | None:
+        value, cls = place.value, type(place.value)
+        if cls is ModuleType:
+            return self.visit(self.fetch(Place(vars(value)), key), use, name)
+        member = static_lookup(value if isinstance(value, type) else cls, key)
+        is_own = not isinstance(value, type) and key in getattr(value, "__dict__", ())
+        if not isinstance(value, type) and isinstance(static_lookup(cls, "__getattribute__"), FunctionType):
+            self.open(f"reads `{name}`, which runs code")
+        elif isinstance(member, FunctionType | _native.Fused) and not is_own and not isinstance(value, type):
+            if hasattr(value, "__dict__"):
+                self.fetch(self.fetch(place, "__dict__", True), key)
+            method = self.pin(self.fetch(Place(cls), key, True)).value
+            while isinstance(method, _native.Fused):
+                method = method.function
+            self.loose |= use.names()
+            return self.visit_function(method, place, given)
+        elif member is MISSING and not is_own and is_module(value):
+            # Going to the module's tables is much faster than its `__getattr__`.
+            members = self.fetch(place, "__dict__", True)
+            for table in ("_parameters", "_buffers", "_modules"):
+                if key in members.value[table]:
+                    return self.visit(self.fetch(self.fetch(members, table), key), use, name)
+            self.open(f"reads `{name}`, which is not defined")
+        elif isinstance(member, MemberDescriptorType | staticmethod) or (
+            not hasattr(type(member), "__get__") and (is_own or member is not MISSING)
+        ):
+            return self.visit(self.fetch(place, key, True), use, name)
+        else:
+            self.open(f"reads `{name}`, which runs code")
+        return None
+
+    def visit_call(self, place: Place, name: str, given: Given | None) -> Maker | None:
+        """An object that is used whole can be guarded only if all that it offers is a call."""
+        value, cls = place.value, type(place.value)
+        call = static_lookup(cls, "__call__")
+        if not isinstance(call, FunctionType) or any(
+            static_lookup(cls, method) is not static_lookup(object, method) for method in CONTAINER_METHODS
+        ):
+            self.pin(place) if callable(value) and not is_module(value) else None
+            self.open(f"{'calls' if callable(value) else 'uses'} `{name}`, which may have effects")
+            return None
+        if not is_module(value):
+            return self.visit_member(place, "__call__", BARE, name, given)
+        machinery = sys.modules["torch.nn.modules.module"]
+        members = self.fetch(place, "__dict__", True)
+        tables = [self.fetch(members, table) for table in HOOKS]
+        tables += [self.fetch(Place(vars(machinery)), f"_global{table}") for table in HOOKS]
+        if call is not machinery.Module.__call__ or any(table.value for table in tables):
+            self.open(f"calls `{name}`, which has hooks")
+            return None
+        for table in tables:
+            self.guard(table, "empty")
+        return self.visit_member(place, "forward", BARE, name, given)
+
+    def visit_function(self, function: FunctionType, owner: Place | None, given: Given | None) -> Maker | None:
+        """A maker for the function; bound to `owner`, if that is given."""
+        name, package = function.__name__, function.__module__ or ""
+        if function in self.under_way and not owner:
+            self.recursive.add(function)
+            return None
+        is_library = package.partition(".")[0] in NAMES and not package.startswith("torch.nn.modules")
+        if is_library or len(self.under_way) > 16 or (self.open_because and self.under_way):
+            self.open(f"calls `{name}`, which may have effects")
+            return None
+        place = Place(function)
+        code = self.pin(self.fetch(place, "__code__", True)).value
+        usage = usage_of(code)
+        if usage.effect:
+            self.open(usage.effect)
+        self.loose |= usage.loose
+        self.under_way.append(function)
+
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        positional = parameters[bool(owner) : code.co_argcount]
+        watched: set[str] = set(code.co_freevars)
+
+        def visit_parameter(parameter: str | None, argument: Place) -> Maker | None:
+            if parameter is None or parameter not in parameters or parameter in usage.assigned:
+                return self.visit(argument, BARE, parameter or "an argument")
+            watched.add(parameter)
+            return self.visit(argument, usage.variables.get(parameter, Use()), parameter)
+
+        self_maker = owner and visit_parameter(parameters[0] if code.co_argcount else None, owner)
+        for key in list(given or ()):
+            parameter = key if isinstance(key, str) else positional[key] if key < len(positional) else None
+            if maker := visit_parameter(parameter, given.pop(key)):  # type: ignore[union-attr]
+                self.replaced_arguments[key] = maker
+        self.loose.update(*(use.names() for variable, use in usage.variables.items() if variable not in watched))
+
+        globals_ = {key: self.visit_global(function, key, use) for key, use in usage.globals.items()}
+        cells = [
+            self.visit(self.fetch(Place(cell), "cell_contents", True), usage.variables.get(key, Use()), key)
+            for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+        ]
+        defaults, keyword_defaults = (self.visit_defaults(place, kind) for kind in ("__defaults__", "__kwdefaults__"))
+        self.under_way.pop()
+        if not (self_maker or any(globals_.values()) or any(cells) or any(defaults.values()) or any(keyword_defaults.values())):
+            return None
+        if function in self.recursive:
+            self.open(f"calls `{name}`, which is recursive and captures arrays")
+        bind = owner and (self_maker or owner.maker())
+
+        def make(values: list[Any]) -> Any:
+            def made(maker: Maker | None, original: Any) -> Any:
+                return maker(values) if maker else original
+
+            namespace = function.__globals__
+            if any(globals_.values()):
+                namespace = {key: made(maker, namespace[key]) for key, maker in globals_.items() if key in namespace}
+                namespace.update(__builtins__=function.__builtins__, __name__=function.__globals__.get("__name__"))
+            closure = tuple(CellType(maker(values)) if maker else cell for maker, cell in zip(cells, function.__closure__ or (), strict=True))
+            copy = FunctionType(code, namespace, name, tuple(map(made, defaults.values(), function.__defaults__ or ())), closure)
+            if keyword_defaults:
+                copy.__kwdefaults__ = {key: made(keyword_defaults[key], value) for key, value in (function.__kwdefaults__ or {}).items()}
+            return MethodType(copy, bind(values)) if bind else copy
+
+        return make
+
+    def visit_global(self, function: FunctionType, name: str, use: Use) -> Maker | None:
+        place = self.fetch(Place(function.__globals__), name)
+        return self.visit(self.fetch(Place(function.__builtins__), name) if place.value is MISSING else place, use, name)
+
+    def visit_defaults(self, function: Place, kind: str) -> dict[Any, Maker | None]:
+        if not getattr(function.value, kind):
+            return {}
+        defaults = self.pin(self.fetch(function, kind, True))
+        keys = list(defaults.value) if isinstance(defaults.value, dict) else range(len(defaults.value))
+        # A tuple that is pinned keeps its constants.
+        return {
+            key: None if isinstance(key, int) and is_constant(defaults.value[key]) else self.visit(self.fetch(defaults, key), BARE, "a default")
+            for key in keys
+        }
+
+    def check_loose_attributes(self) -> None:
+        for name in self.loose:
+            if name.startswith("_"):
+                self.open(f"reads the attribute `{name}`")
+        unknown = {name for name in self.loose if not any(name in adapter.VOCABULARY for adapter in loaded_adapters())}
+        for value in self.passed_around if self.loose else ():
+            for name in (self.loose & getattr(value, "__dict__", {}).keys()) | (unknown and unknown.intersection(dir(value))):
+                self.open(f"may read `{name}` from an object that it passes around")
+
+
+# The objects among a call's arguments, by position or keyword.
+Given = dict[int | str, Place]
+
+
+def analyse(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None, objects: list[int | str]) -> tuple[Any, ...]:
+    """The fetches; why the function is open, if it is; and a function that rebuilds the call, if one is needed."""
+    analysis = Analysis()
+    sources = {int: Place(arguments, "arguments"), str: Place(keywords, "keywords")}
+    given: Given = {key: analysis.fetch(sources[type(key)], key) for key in objects}
+    make_function = analysis.visit(Place(function), BARE, getattr(function, "__name__", "itself"), given)
+    replaced = analysis.replaced_arguments
+    for key, place in given.items():
+        if maker := analysis.visit(place, BARE, "an argument"):
+            replaced[key] = maker
+    analysis.check_loose_attributes()
+
+    def rebuild(values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> tuple[Any, ...]:
+        if replaced:
+            arguments = tuple(replaced[key](values) if key in replaced else value for key, value in enumerate(arguments))
+            keywords = keywords and {key: replaced[key](values) if key in replaced else value for key, value in keywords.items()}
+        return make_function(values) if make_function else function, arguments, keywords
+
+    needs_rebuild = not analysis.open_because and (make_function or replaced)
+    return list(map(tuple, analysis.fetches)), analysis.open_because, rebuild if needs_rebuild else None
+
+
+def has_parameter(function: Any, name: str) -> bool:
+    """Whether the Python code behind a callable names this parameter."""
+    for _ in range(16):
+        code = getattr(function, "__code__", None)
+        if code and name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            return True
+        call = static_lookup(type(function), "__call__")
+        inner = function.forward if is_module(function) else call if isinstance(call, FunctionType) else None
+        function = getattr(function, "__wrapped__", None) or getattr(function, "func", None) or inner
+        if function is None:
+            break
+    return False

@@ -1,0 +1,47 @@
+"""The exceptions. Each is also of the types that torch and NumPy raise for the same mistake."""
+
+
+class FuselaneError(RuntimeError):
+    """The base of fuselane's errors."""
+
+    __module__ = "fuselane"
+
+
+class TraceError(FuselaneError):
+    """A strict function met something that it cannot fuse."""
+
+    __module__ = "fuselane"
+
+
+class ShapeError(FuselaneError, ValueError):
+    """Shapes do not fit together."""
+
+    __module__ = "fuselane"
+
+
+class DTypeError(FuselaneError, TypeError):
+    """A type lacks an operation, or a result does not fit the type of its output."""
+
+    __module__ = "fuselane"
+
+
+class DeviceError(FuselaneError, ValueError):
+    """Arrays are on different devices, or a device or its driver failed."""
+
+    __module__ = "fuselane"
+
+
+class OutputError(FuselaneError, ValueError):
+    """An array cannot be written to."""
+
+    __module__ = "fuselane"
+
+
+class GradientError(FuselaneError):
+    """An input requires a gradient."""
+
+    __module__ = "fuselane"
+
+
+class Unfusable(Exception):
+    """Raised by the vocabulary, with a reason, to leave a call to the caller's library."""

@@ -1,0 +1,47 @@
+"""CuPy: NumPy's spellings on its own functions, and what the engine needs from it."""
+
+from typing import Any
+
+import cupy
+
+from .. import _native
+from .._vocabulary import DTYPE_NAMES, attribute
+from .numpy import copy, dtype_of, restore, vocabulary_of
+
+__all__ = ["copy", "dtype_of", "restore"]
+
+ARRAY_TYPES = (cupy.ndarray,)
+CONSTANT_TYPES = ()
+VOCABULARY = {
+    **vocabulary_of(cupy),
+    "device": attribute(lambda array: cupy.cuda.Device(_native.describe(array)[2])),
+    # `cupy.where` is Python around this kernel.
+    cupy._sorting.search._where_ufunc: _native.Spelling("where"),
+}
+PURE_IDS = set(map(id, [*VOCABULARY, cupy.ndarray]))
+CODES = {cupy.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
+permute, expand = cupy.transpose, cupy.broadcast_to
+
+
+def describe(array: Any) -> tuple[Any, ...] | None:
+    code = CODES.get(array.dtype)
+    if code is None and array.dtype.name == "bfloat16":
+        code = DTYPE_NAMES.index("bfloat16")
+    data = array.data
+    return None if code is None else (data.ptr, code, array.shape, array.strides, data.device_id, False)
+
+
+def stream(gpu: int) -> Any:
+    return cupy.cuda.get_current_stream(gpu).ptr
+
+
+def _allocate(shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...] | None, gpu: int) -> Any:
+    if cupy.cuda.runtime.getDevice() != gpu:
+        with cupy.cuda.Device(gpu):
+            return _allocate(shape, dtype, strides, gpu)
+    array = cupy.ndarray(shape, dtype)
+    return cupy.ndarray(shape, dtype, array.data, strides) if strides != array.strides and array.size else array
+
+
+def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int) -> tuple[Any, tuple[Any, ...]]:
+    return _allocate, (shape, dtype_of(code), strides, gpu)

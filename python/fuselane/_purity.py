@@ -1,0 +1,47 @@
+"""Values that cannot change, and functions whose result depends on their arguments alone."""
+
+import builtins
+import functools
+import math
+import operator
+import sys
+from types import BuiltinFunctionType, EllipsisType, NoneType
+from typing import Any
+
+from ._libraries import loaded_adapters
+
+CONSTANT_TYPES = (NoneType, bool, int, float, complex, str, bytes, range, EllipsisType)
+BUILTINS = "abs all any bool dict divmod enumerate float int isinstance len list map max min pow range reversed round slice sorted sum tuple zip"
+OPERATORS = "add sub mul truediv floordiv mod pow neg and_ or_ xor invert eq ne lt le gt ge"
+PURE_IDS = {
+    id(function)
+    for function in (
+        *(getattr(builtins, name) for name in BUILTINS.split()),
+        *(getattr(operator, name) for name in OPERATORS.split()),
+        *(value for value in vars(math).values() if isinstance(value, BuiltinFunctionType)),
+        *(value for value in vars(builtins).values() if isinstance(value, type) and issubclass(value, Exception)),
+        functools.reduce,
+    )
+}
+
+
+def is_constant(value: Any) -> bool:
+    if type(value) is slice:
+        return all(type(part) in CONSTANT_TYPES for part in (value.start, value.stop, value.step))
+    return type(value) in CONSTANT_TYPES or any(
+        issubclass(type(value), adapter.CONSTANT_TYPES) for adapter in loaded_adapters()
+    )
+
+
+def is_array(value: Any) -> bool:
+    return any(type(value) in adapter.ARRAY_TYPES for adapter in loaded_adapters())
+
+
+def is_pure(value: Any) -> bool:
+    """Whether it is vocabulary, or a function or type that is known to be pure."""
+    return id(value) in PURE_IDS or any(id(value) in adapter.PURE_IDS for adapter in loaded_adapters())
+
+
+def is_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)

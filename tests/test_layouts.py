@@ -1,0 +1,144 @@
+"""Any rank, broadcasting and strides, for inputs and outputs, on each back end."""
+
+import random
+
+import pytest
+import torch
+from support import DTYPES, assert_same, sample, using
+
+import fuselane as fl
+
+SIZES = [1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 70, 130]
+
+
+def scrambled(rng, dtype, shape):
+    """A tensor of this shape with its dimensions in any order in memory, perhaps with gaps and an offset."""
+    order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.5 else list(range(len(shape)))
+    steps = [rng.choice([1, 1, 1, 1, 2, 3]) for _ in shape]
+    starts = [rng.choice([0, 0, 0, 1, 4]) for _ in shape]
+    whole = sample(dtype, *(shape[dim] * steps[dim] + starts[dim] for dim in order))
+    whole = whole.permute([order.index(dim) for dim in range(len(shape))])
+    return whole[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+
+
+def random_shape(rng):
+    while True:
+        shape = [rng.choice(SIZES) for _ in range(rng.randrange(6))]
+        if torch.Size(shape).numel() <= 12_000:
+            return shape
+
+
+def broadcastable(rng, shape):
+    return [size if rng.random() < 0.7 else 1 for size in shape[rng.choice([0, 0, 0, 1]) :]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_layouts(backend, seed):
+    def function(mask, a, b):
+        return torch.where(mask, a, b)
+
+    rng, fused = random.Random(seed), fl.fuse(function, strict=True)
+    for _ in range(6 if backend.name == "cuda" else 25):
+        shape, dtype = random_shape(rng), rng.choice(DTYPES)
+        operands = [scrambled(rng, kind, broadcastable(rng, shape)) for kind in (torch.bool, dtype)]
+        operands.append(scrambled(rng, dtype, shape))
+        assert_same(backend.run(function, *operands), function(*operands))
+
+        # Nothing but the output's own elements may change.
+        expected = scrambled(rng, dtype, shape)
+        whole = torch.empty(0, dtype=dtype).set_(expected.untyped_storage())
+        moved = backend.put(whole.clone())
+        fused(*map(backend.put, operands), out=moved.as_strided(shape, expected.stride(), expected.storage_offset()))
+        expected.copy_(function(*operands))
+        assert_same(moved.cpu(), whole)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(16, 16), (64, 128), (300, 517), (3, 68, 36), (1000, 3), (3, 1000)])
+def test_transposed(backend, dtype, shape):
+    def function(a, b, c):
+        return torch.where(a == b.mT, c.mT, a)
+
+    a, b, c = sample(dtype, *shape), *(sample(dtype, *shape).mT.contiguous() for _ in range(2))
+    assert_same(backend.run(function, a, b, c), function(a, b, c))
+
+
+@pytest.mark.parametrize("inner", [1, 2, 3, 5, 8, 12, 24, 100])
+def test_short_inner_dimension(backend, inner):
+    x, bias, gain = sample(torch.float32, 3001, inner), sample(torch.float32, inner), sample(torch.float32, 3001, 1)
+    assert_same(backend.run(lambda x, bias: x + bias, x, bias), x + bias)
+    assert_same(backend.run(lambda x, bias, gain: (x + bias) * gain, x, bias, gain), (x + bias) * gain)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.int32, torch.float64])
+def test_every_short_length_and_offset(backend, dtype):
+    source, fused = sample(dtype, 160), fl.fuse(torch.clone, strict=True)
+    for length in range(150):
+        start, target = length % 5, backend.put(torch.zeros(160, dtype=dtype))
+        fused(backend.put(source[3 - start % 4 :][:length]), out=target[start : start + length])
+        expected = torch.zeros(160, dtype=dtype)
+        expected[start : start + length] = source[3 - start % 4 :][:length]
+        assert_same(target.cpu(), expected)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,) * 9, (2,) * 11])
+def test_no_elements_one_element_and_high_rank(backend, shape):
+    a = sample(torch.float32, *shape)
+    b = sample(torch.float32, *shape[::-1]).permute(list(range(len(shape)))[::-1])
+    assert_same(backend.run(lambda a, b: a * 2 - b, a, b), a * 2 - b)
+
+
+def test_views_inside_the_function_are_one_kernel(backend):
+    def stencil(x, w):
+        y = (x * 2).transpose(0, 1)[None]
+        left, right = y.chunk(2, -1)
+        return (left[:, 2:] - right[:, :-2] * w[1, ::2].unsqueeze(-1).expand(-1, 10)[:9]).squeeze(0)
+
+    x, w = sample(torch.float32, 20, 11), sample(torch.float32, 2, 18)
+    assert_same(backend.run(stencil, x, w), stencil(x, w))
+    assert len(fl.fuse(stencil).explain(backend.put(x), backend.put(w)).kernels) == 1
+
+
+def test_results_keep_the_order_of_their_inputs(backend):
+    x, bias = sample(torch.float32, 2, 3, 4, 5).to(memory_format=torch.channels_last), sample(torch.float32, 3, 1, 1)
+    for function in (lambda x, bias: bias + x.exp(), lambda x, bias: x.permute(3, 0, 2, 1) * 2):
+        assert backend.run(function, x, bias).stride() == function(x, bias).stride()
+
+
+def test_results_of_several_shapes_and_types(backend):
+    def function(a, b):
+        doubled = a * 2
+        return doubled, doubled + b, doubled > b, b.int()
+
+    a, b = sample(torch.float32, 37), sample(torch.float32, 5, 1)
+    for actual, expected in zip(backend.run(function, a, b), function(a, b), strict=True):
+        assert_same(actual, expected)
+    assert len(fl.fuse(function).explain(backend.put(a), backend.put(b)).kernels) == 3
+
+
+UNARY = [torch.exp, torch.expm1, torch.tanh, torch.sigmoid, torch.rsqrt, torch.nan_to_num, lambda x: x.float() ** 5]
+BINARY = [torch.add, torch.mul, torch.div, torch.maximum, torch.minimum, torch.lt, lambda a, b: a.where(a > b, b)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_expressions_have_the_same_bits_as_the_interpreter(backend, seed):
+    rng = random.Random(seed)
+    for _ in range(4 if backend.name == "cuda" else 12):
+        shape = random_shape(rng)
+        operands = [scrambled(rng, rng.choice(DTYPES), broadcastable(rng, shape)) for _ in range(4)]
+        choices = [(rng.random(), rng.randrange(99), rng.randrange(99), rng.randrange(99)) for _ in range(25)]
+
+        def function(*values, choices=choices):
+            values = list(values)
+            for draw, which, first, second in choices:
+                a, b = values[-1 - first % 4], values[second % len(values)]
+                values.append(
+                    a.to(DTYPES[which % 7]) if draw < 0.2 else UNARY[which % 7](a) if draw < 0.5 else BINARY[which % 7](a, b)
+                )
+            return tuple(values[-6:])
+
+        actual = backend.run(function, *operands)
+        with using("portable") as interpreter:
+            for one, other in zip(actual, interpreter.run(function, *operands), strict=True):
+                assert_same(one, other)
+        fl._native.use_backend(None if backend.name == "cuda" else backend.name)
