@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from . import _native
@@ -113,6 +113,9 @@ class Analysis:
             self.pin(place)
             if use.attributes:
                 self.open(f"reads an attribute of `{name}`")
+            if isinstance(value, MethodDescriptorType):
+                # A native method refuses any instance but its own class's.
+                return lambda _: lambda array, /, *rest, **keywords: getattr(array, value.__name__)(*rest, **keywords)
         elif type(value) is ModuleType:
             return self.visit_members(self.pin(place), use, name)
         elif type(value) in (list, dict) or isinstance(value, tuple) or is_array(value) or is_constant(value):

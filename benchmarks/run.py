@@ -1,0 +1,180 @@
+"""Times fuselane beside its peers, and prints the floor and the target of each workload. Times are in microseconds.
+
+    python benchmarks/run.py cpu
+    python benchmarks/run.py cuda
+"""
+
+import argparse
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# The peers get their best settings; these must be made before they load.
+os.environ.update(THP_MEM_ALLOC_ENABLE="1", JAX_ENABLE_X64="1", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+import jax
+import ml_dtypes
+import numpy as np
+import torch
+from timing import bandwidth, compare, first_touch
+from workloads import CHAIN, Formula, Workload, workloads
+
+import fuselane as fl
+from fuselane import _native
+
+Calls = dict[str, Callable[[], Any]]
+# Smaller arrays stay in the caches, so the bandwidth of memory is no floor for them.
+CACHE_BYTES = 64 << 20
+TIE = 1.03
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).cpu().numpy().view(ml_dtypes.bfloat16).copy()
+    return tensor.cpu().numpy().copy()
+
+
+def bound(function: Callable[..., Any], arguments: Any) -> Callable[[], Any]:
+    return functools.partial(function, *arguments)
+
+
+def jax_peer(formula: Formula, tensors: tuple[torch.Tensor, ...], device: str) -> Calls:
+    arrays = [jax.device_put(to_numpy(tensor), jax.devices(device)[0]) for tensor in tensors]
+    return {"jax": bound(jax.jit(functools.partial(formula.array, jax.numpy)), arrays)}
+
+
+def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
+    import numba
+    import numexpr
+
+    peers = {"numpy": bound(functools.partial(formula.array, np), arrays)}
+    if formula.scalar:
+        signature = f"f4({', '.join(['f4'] * len(arrays))})"
+        for target in ("cpu", "parallel"):
+            peers[f"numba {target}"] = bound(numba.vectorize([signature], target=target)(formula.scalar), arrays)
+    if formula.numexpr:
+        peers["numexpr"] = bound(numexpr.evaluate, (formula.numexpr, dict(zip("ab", arrays, strict=False))))
+    return peers
+
+
+def check(result: Any, exact: torch.Tensor, dtype: torch.dtype) -> None:
+    actual = result if isinstance(result, torch.Tensor) else torch.from_numpy(result.astype(np.float64))
+    tolerance = 16 * torch.finfo(dtype).eps if dtype.itemsize > 2 else torch.finfo(dtype).eps
+    torch.testing.assert_close(actual.double(), exact, rtol=tolerance, atol=tolerance)
+
+
+def row(*cells: Any) -> None:
+    widths = (-22, -6, 9, 9, -15, 9, 9, 9, -11)
+    texts = [f"{cell * 1e6:.{2 if cell < 1e-4 else 0}f}" if isinstance(cell, float) else cell or "-" for cell in cells]
+    print("| " + " | ".join(t.ljust(-w) if w < 0 else t.rjust(w) for t, w in zip(texts, widths, strict=True)) + " |", flush=True)
+
+
+def verdict(ours: float, target: float) -> str:
+    return "met" if ours <= TIE * target else f"{ours / target:.2f}x short"
+
+
+class Bench:
+    def __init__(self, device: str) -> None:
+        self.device, self.bandwidth = device, bandwidth(device)
+        self.first_touch = first_touch() if device == "cpu" else 0.0
+        self.reports_avx2 = device == "cpu" and fl.info().cpu == "avx512"
+        small = torch.randn(1024, device=device)
+        operands = {"torch": (small, small.clone()), "numpy": (to_numpy(small), to_numpy(small))}
+        self.one_operation = compare({kind: lambda a=a, b=b: a + b for kind, (a, b) in operands.items()})
+
+    def measure(self, workload: Workload) -> None:
+        formula, tensors = workload.formula, workload.make()
+        exact = formula.torch(*(tensor.double() for tensor in tensors))
+        written = exact.numel() * tensors[0].element_size()
+        moved = written + sum(tensor.nbytes for tensor in tensors)
+        floor = moved / self.bandwidth + written * self.first_touch if moved > CACHE_BYTES else None
+
+        torch.compiler.reset()
+        compiled = torch.compile(lambda *given: formula.torch(*given), dynamic=False)
+        shared = jax_peer(formula, tensors, self.device)
+        eager = {"torch": bound(formula.torch, tensors), "torch.compile": bound(compiled, tensors)}
+        interfaces = {"torch": (formula.torch, tensors, eager)}
+        if self.device == "cpu":
+            arrays = [to_numpy(tensor) for tensor in tensors]
+            interfaces["numpy"] = (lambda *given: formula.array(np, *given), arrays, numpy_peers(formula, arrays))
+        for kind, (function, operands, peers) in interfaces.items():
+            ours = bound(fl.fuse(function, strict=True), operands)
+            check(ours(), exact, tensors[0].dtype)
+            times = compare({"ours": ours, **peers, **shared})
+            time, best = times.pop("ours"), min(times, key=times.__getitem__)
+            target = min(times[best], max(times[best] / 2, 1.15 * (floor or 0)))
+            target = max(target, 1.25 * self.one_operation[kind])
+            row(workload.name, kind, time, self.on_avx2(ours), best, times[best], floor, target, verdict(time, target))
+
+    def on_avx2(self, call: Callable[[], Any]) -> float | None:
+        if not self.reports_avx2:
+            return None
+        _native.use_backend("avx2")
+        time = compare({"avx2": call})["avx2"]
+        _native.use_backend(None)
+        return time
+
+    def measure_calls(self) -> None:
+        """The cost of the call itself, on arrays of 64 elements."""
+        tensors = [torch.randn(64, device=self.device) for _ in range(2)]
+        interfaces = {"torch": (CHAIN.torch, tensors)}
+        if self.device == "cpu":
+            interfaces["numpy"] = (lambda a, b: CHAIN.array(np, a, b), list(map(to_numpy, tensors)))
+        for kind, (function, (a, b)) in interfaces.items():
+
+            def unguarded(a: Any, b: Any, function: Any = function) -> Any:
+                # Reading the clock makes it impure, so it is traced on every call.
+                return function(a, b) if time.time() else None
+
+            warm, traced = fl.fuse(function, strict=True), fl.fuse(unguarded, strict=True)
+            calls = {"warm": warm, "one operation": lambda a, b: a + b, "traced": traced, "plain": unguarded}
+            times = compare({name: bound(call, (a, b)) for name, call in calls.items()})
+            for ours, peer, factor in (("warm", "one operation", 1.25), ("traced", "plain", 1)):
+                target = factor * times[peer]
+                row(f"{ours} call", kind, times[ours], None, peer, times[peer], None, target, verdict(times[ours], target))
+
+    def measure_first_call(self) -> None:
+        def fresh(compiler: str) -> float:
+            with tempfile.TemporaryDirectory() as cache:
+                caches = {"CUDA_CACHE_DISABLE": "1", "TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
+                command = [sys.executable, str(Path(__file__).with_name("first_call.py")), compiler, self.device]
+                return float(subprocess.check_output(command, env={**os.environ, **caches}, text=True).split()[-1])
+
+        ours = statistics.median(fresh("fuselane") for _ in range(3))
+        peers = {compiler: fresh(compiler) for compiler in ("jax", "torch.compile")}
+        target = 2e-3 if self.device == "cpu" else min(peers["jax"], peers["torch.compile"] / 10)
+        for peer, seconds in peers.items():
+            row("first call", "torch", ours, None, peer, seconds, None, target, verdict(ours, target))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=["cpu", "cuda"])
+    parser.add_argument("words", nargs="*", help="run only the rows whose name holds one of these")
+    options = parser.parse_args()
+
+    def is_wanted(name: str) -> bool:
+        return not options.words or any(word in name for word in options.words)
+
+    bench = Bench(options.device)
+    print(fl.info(), f"torch {torch.__version__}, JAX {jax.__version__}, NumPy {np.__version__}", sep="\n")
+    print(f"bandwidth {bench.bandwidth / 1e9:.0f} GB/s, first touch {bench.first_touch * 1e12:.0f} ms/GB\n")
+    row("workload", "arrays", "fuselane", "on AVX2", "best peer", "its time", "floor", "target", "verdict")
+    for workload in workloads(options.device):
+        if is_wanted(workload.name):
+            bench.measure(workload)
+    if is_wanted("warm call, traced call"):
+        bench.measure_calls()
+    if is_wanted("first call"):
+        bench.measure_first_call()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+//! Times the Rust API beside iterators and `ndarray` with `rayon`. Run it with `cargo bench -p fuselane`.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use fuselane::Expr;
+use fuselane::ndarray::{Array1, Array2, Zip};
+
+/// The median nanoseconds of each call, over interleaved batches.
+fn compare<const N: usize>(mut calls: [&mut dyn FnMut(); N]) -> [f64; N] {
+    let batch = |call: &mut dyn FnMut(), count: usize| {
+        let start = Instant::now();
+        (0..count).for_each(|_| call());
+        start.elapsed().as_nanos() as f64 / count as f64
+    };
+    let counts = calls.each_mut().map(|call| (2e7 / batch(call, 1).min(batch(call, 3))) as usize + 1);
+    let mut times = [[0.0; 7]; N];
+    for round in 0..7 {
+        (0..N).for_each(|which| times[which][round] = batch(calls[which], counts[which]));
+    }
+    times.map(|mut runs| *runs.select_nth_unstable_by(3, f64::total_cmp).1)
+}
+
+fn row(name: &str, times: [f64; 4]) {
+    println!("| {name:18} | {} |", times.map(|nanos| format!("{:12.2}", nanos / 1e3)).join(" | "));
+}
+
+fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> f32 + Sync) {
+    let function = fuselane::fuse(|[a, b]| fused(a, b));
+    for count in [16, 1 << 10, 1 << 16, 1 << 25] {
+        let [a, b] = [0.37, 0.11].map(|step| Array1::from_shape_fn(count, |k| 3.0 * (step * k as f32).sin()));
+        let [x, y] = [&a, &b].map(|array| array.as_slice().unwrap());
+        let ours: Vec<f32> = function.call((x, y)).unwrap();
+        assert!((0..count).all(|k| (ours[k] - plain(x[k], y[k])).abs() < 1e-4));
+        let times = compare([
+            &mut || drop(black_box(function.call::<Vec<f32>>((x, y)))),
+            &mut || drop(black_box(fuselane::map2::<f32>(x, y, fused))),
+            &mut || drop(black_box(black_box(x).iter().zip(y).map(|(&a, &b)| plain(a, b)).collect::<Vec<_>>())),
+            &mut || drop(black_box(Zip::from(&a).and(&b).par_map_collect(|&a, &b| plain(a, b)))),
+        ]);
+        row(&format!("{name} {count}"), times);
+    }
+}
+
+fn main() {
+    println!("Microseconds on {}.", fuselane::Backend::cpu().unwrap());
+    println!("| {:18} | {} |", "workload", ["fuse", "map2", "one thread", "with rayon"].map(|title| format!("{title:>12}")).join(" | "));
+    sweep("add", |a, b| a + b, |a, b| a + b);
+    sweep("swiglu", |a, b| a.silu() * b, |a, b| a / (1.0 + (-a).exp()) * b);
+    sweep(
+        "chain",
+        |a, b| a.expm1().lerp((b.abs() + 1).rsqrt(), 0.3).nan_to_num().clamp(-2, 2),
+        |a, b| {
+            let y = a.exp_m1() + 0.3 * (1.0 / (b.abs() + 1.0).sqrt() - a.exp_m1());
+            if y.is_nan() { 0.0 } else { y.clamp(-2.0, 2.0) }
+        },
+    );
+
+    let (a, b) = (Array2::from_elem((8192, 4096), 1.0_f32), Array2::from_elem((4096, 8192), 2.0_f32));
+    let add = fuselane::fuse(|[a, b]| a + b);
+    let [ours, serial, parallel] = compare([
+        &mut || drop(black_box(add.call::<Array2<f32>>((&a, b.t())))),
+        &mut || drop(black_box(&a + &b.t())),
+        &mut || drop(black_box(Zip::from(&a).and(b.t()).par_map_collect(|a, b| a + b))),
+    ]);
+    row("add transposed", [ours, f64::NAN, serial, parallel]);
+}

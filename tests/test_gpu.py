@@ -1,0 +1,146 @@
+"""What only a GPU has: streams, graph capture, contexts. The PTX itself is checked without one too."""
+
+import importlib.metadata
+import re
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import DTYPES, FLOATS, sample, using
+from torch.testing import assert_close
+
+import fuselane as fl
+
+
+def find_ptxas():
+    return shutil.which("ptxas") or next(
+        file.locate() for file in importlib.metadata.files("nvidia-cuda-nvcc") if file.name == "ptxas"
+    )
+
+
+def everything(a, b):
+    compared = torch.where((a < b) | (a == b) ^ ~a.isnan(), a, b).maximum(b).minimum(a) * b + a
+    if a.is_floating_point():
+        compared = F.silu(a).lerp(b.tanh().exp(), 0.3).expm1().abs().rsqrt().sigmoid().nan_to_num() ** -3 / compared
+    return tuple(compared.to(dtype) for dtype in DTYPES)
+
+
+def layouts(dtype):
+    yield sample(dtype, 1000), sample(dtype, 1000)
+    yield sample(dtype, 1001)[1:], sample(dtype, 2000)[::2]
+    yield sample(dtype, 50, 3), sample(dtype, 3)
+    yield sample(dtype, 5, 6, 32), sample(dtype, 6, 1)
+    yield sample(dtype, 64, 64), sample(dtype, 64, 64).t()
+    yield sample(dtype, 2, 17, 33), sample(dtype, 2, 33, 17).mT
+    yield torch.empty(2**31 + 9, dtype=torch.bool).as_strided((2, 8), (2**31, 1)), sample(dtype, 8)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_ptxas_takes_every_schedule_without_spills(tmp_path, architecture, dtype):
+    with using(f"simulated {architecture}"):
+        kernels = [fl.fuse(everything, strict=True).explain(*pair).kernels[0] for pair in layouts(dtype)]
+    for kernel in kernels:
+        (tmp_path / "kernel.ptx").write_text(kernel.code)
+        command = [find_ptxas(), "-v", f"-arch={architecture}", tmp_path / "kernel.ptx", "-o", tmp_path / "kernel.cubin"]
+        finished = subprocess.run(command, capture_output=True, text=True)
+        assert finished.returncode == 0, finished.stderr
+        assert " 0 bytes spill stores" in finished.stderr
+        # Without a rounding, the assembler may contract or approximate.
+        assert not re.search(r"\b(add|sub|mul|div|fma|sqrt)\.f(32|64)|\.approx|\.ftz", kernel.code)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_dense_arrays_move_sixteen_bytes_at_a_time(dtype):
+    with using("simulated sm_90"):
+        code = fl.fuse(torch.exp, strict=True).explain(sample(dtype, 1000)).kernels[0].code
+    assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", code) and re.search(r"st\.global\.(v4\.b32|v2\.b64)", code)
+
+
+def test_a_call_runs_on_the_current_stream(gpu):
+    fused, x, side = fl.fuse(lambda x: x * 2, strict=True), torch.zeros(1000, device="cuda"), torch.cuda.Stream()
+    fused(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        y = fused(x.fill_(3))
+    side.synchronize()
+    assert y.unique().tolist() == [6]
+
+
+def test_graph_capture_even_of_a_first_call(gpu):
+    fused, x = fl.fuse(lambda x: x[1:].add_(x[:-1].relu().square()) + 1, strict=True), torch.zeros(99, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = fused(x)
+    for value in (2.0, 3.0):
+        x.fill_(value)
+        graph.replay()
+        assert y.unique().tolist() == [value + value**2 + 1]
+
+
+def test_a_thread_without_a_context(gpu):
+    x, results = torch.ones(10, device="cuda"), []
+    thread = threading.Thread(target=lambda: results.append(fl.fuse(lambda x: x.add_(4), strict=True)(x)))
+    thread.start()
+    thread.join()
+    fl.synchronize()
+    assert results[0].tolist() == [5] * 10
+
+
+def test_mismatched_devices_write_nothing(gpu):
+    on_gpu, on_cpu = torch.ones(3, device="cuda"), torch.ones(3)
+    with pytest.raises(fl.DeviceError, match="different devices, cuda:0 and cpu"):
+        fl.fuse(lambda x, y: x.add_(1) * y)(on_gpu, on_cpu)
+    with pytest.raises(fl.DeviceError, match="different devices"):
+        fl.fuse(torch.exp)(on_gpu, out=on_cpu)
+    assert on_gpu.tolist() == on_cpu.tolist() == [1, 1, 1]
+
+
+def test_cpu_scalars_and_work_on_both_devices(gpu):
+    def function(x, y, scale):
+        return x * scale + scale * 2, (y + 1).to(x.device) * x, y * 3
+
+    fused = fl.fuse(function)
+    for scale in (2.0, 5.0):
+        arguments = torch.randn(5, device="cuda"), torch.randn(5), torch.tensor(scale)
+        assert_close(fused(*arguments), function(*arguments))
+
+
+def test_autocast_types(gpu):
+    def function(x):
+        return x.exp(), x.tanh(), x**2, 1 / x, x.square(), x.rsqrt(), x.sqrt(), x.expm1(), x * x
+
+    fused, x = fl.fuse(function, strict=True), torch.rand(5, device="cuda", dtype=torch.float16) + 1
+    for is_enabled in (False, True, False):
+        with torch.autocast("cuda", enabled=is_enabled):
+            assert_close(fused(x), function(x))
+
+
+def test_more_arguments_than_four_kilobytes(gpu):
+    def function(x):
+        for k in range(600):
+            x = x + k
+        return x
+
+    assert fl.fuse(function, strict=True)(torch.zeros(9, device="cuda")).tolist() == [sum(range(600))] * 9
+
+
+def test_cupy_streams_writes_and_breaks(gpu):
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+
+    def function(x, y):
+        assert isinstance(x, cupy.ndarray)
+        x[::-1] += y.T * 2
+        return cupy.sum(x * x, axis=0) + cupy.asarray(x)[0] + (x @ x)[0] + cupy.sin(y)[0] + captured * x[0], y.T + 1
+
+    captured = cupy.arange(40.0)
+    with cupy.cuda.Stream(non_blocking=True):
+        x, y = (cupy.asarray(np.random.default_rng(seed).random((40, 40))) for seed in range(2))
+        for actual, expected in zip(fl.fuse(function)(x.copy(), y), function(x, y), strict=True):
+            assert type(actual) is cupy.ndarray and actual.strides == expected.strides
+            assert_close(actual.get(), expected.get())
