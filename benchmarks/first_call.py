@@ -1,6 +1,6 @@
 """Prints the seconds that the first call of a 20-operation function takes in this fresh process.
 
-    python benchmarks/first_call.py fuselane|torch.compile|jax cpu|cuda
+python benchmarks/first_call.py fuselane|torch.compile|jax cpu|cuda
 """
 
 import sys

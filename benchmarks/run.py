@@ -1,7 +1,7 @@
 """Times fuselane beside its peers, and prints the floor and the target of each workload. Times are in microseconds.
 
-    python benchmarks/run.py cpu
-    python benchmarks/run.py cuda
+python benchmarks/run.py cpu
+python benchmarks/run.py cuda
 """
 
 import argparse
@@ -58,7 +58,9 @@ def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
     if formula.scalar:
         signature = f"f4({', '.join(['f4'] * len(arrays))})"
         for target in ("cpu", "parallel"):
-            peers[f"numba {target}"] = bound(numba.vectorize([signature], target=target)(formula.scalar), arrays)
+            peers[f"numba {target}"] = bound(
+                numba.vectorize([signature], target=target)(formula.scalar), arrays
+            )
     if formula.numexpr:
         peers["numexpr"] = bound(numexpr.evaluate, (formula.numexpr, dict(zip("ab", arrays, strict=False))))
     return peers
@@ -72,8 +74,16 @@ def check(result: Any, exact: torch.Tensor, dtype: torch.dtype) -> None:
 
 def row(*cells: Any) -> None:
     widths = (-22, -6, 9, 9, -15, 9, 9, 9, -11)
-    texts = [f"{cell * 1e6:.{2 if cell < 1e-4 else 0}f}" if isinstance(cell, float) else cell or "-" for cell in cells]
-    print("| " + " | ".join(t.ljust(-w) if w < 0 else t.rjust(w) for t, w in zip(texts, widths, strict=True)) + " |", flush=True)
+    texts = [
+        f"{cell * 1e6:.{2 if cell < 1e-4 else 0}f}" if isinstance(cell, float) else cell or "-"
+        for cell in cells
+    ]
+    print(
+        "| "
+        + " | ".join(t.ljust(-w) if w < 0 else t.rjust(w) for t, w in zip(texts, widths, strict=True))
+        + " |",
+        flush=True,
+    )
 
 
 def verdict(ours: float, target: float) -> str:
@@ -103,7 +113,11 @@ class Bench:
         interfaces = {"torch": (formula.torch, tensors, eager)}
         if self.device == "cpu":
             arrays = [to_numpy(tensor) for tensor in tensors]
-            interfaces["numpy"] = (lambda *given: formula.array(np, *given), arrays, numpy_peers(formula, arrays))
+            interfaces["numpy"] = (
+                lambda *given: formula.array(np, *given),
+                arrays,
+                numpy_peers(formula, arrays),
+            )
         for kind, (function, operands, peers) in interfaces.items():
             ours = bound(fl.fuse(function, strict=True), operands)
             check(ours(), exact, tensors[0].dtype)
@@ -111,7 +125,17 @@ class Bench:
             time, best = times.pop("ours"), min(times, key=times.__getitem__)
             target = min(times[best], max(times[best] / 2, 1.15 * (floor or 0)))
             target = max(target, 1.25 * self.one_operation[kind])
-            row(workload.name, kind, time, self.on_avx2(ours), best, times[best], floor, target, verdict(time, target))
+            row(
+                workload.name,
+                kind,
+                time,
+                self.on_avx2(ours),
+                best,
+                times[best],
+                floor,
+                target,
+                verdict(time, target),
+            )
 
     def on_avx2(self, call: Callable[[], Any]) -> float | None:
         if not self.reports_avx2:
@@ -138,14 +162,35 @@ class Bench:
             times = compare({name: bound(call, (a, b)) for name, call in calls.items()})
             for ours, peer, factor in (("warm", "one operation", 1.25), ("traced", "plain", 1)):
                 target = factor * times[peer]
-                row(f"{ours} call", kind, times[ours], None, peer, times[peer], None, target, verdict(times[ours], target))
+                row(
+                    f"{ours} call",
+                    kind,
+                    times[ours],
+                    None,
+                    peer,
+                    times[peer],
+                    None,
+                    target,
+                    verdict(times[ours], target),
+                )
 
     def measure_first_call(self) -> None:
         def fresh(compiler: str) -> float:
             with tempfile.TemporaryDirectory() as cache:
-                caches = {"CUDA_CACHE_DISABLE": "1", "TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
-                command = [sys.executable, str(Path(__file__).with_name("first_call.py")), compiler, self.device]
-                return float(subprocess.check_output(command, env={**os.environ, **caches}, text=True).split()[-1])
+                caches = {
+                    "CUDA_CACHE_DISABLE": "1",
+                    "TORCHINDUCTOR_CACHE_DIR": cache,
+                    "TRITON_CACHE_DIR": cache,
+                }
+                command = [
+                    sys.executable,
+                    str(Path(__file__).with_name("first_call.py")),
+                    compiler,
+                    self.device,
+                ]
+                return float(
+                    subprocess.check_output(command, env={**os.environ, **caches}, text=True).split()[-1]
+                )
 
         ours = statistics.median(fresh("fuselane") for _ in range(3))
         peers = {compiler: fresh(compiler) for compiler in ("jax", "torch.compile")}

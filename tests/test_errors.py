@@ -71,11 +71,34 @@ def test_a_result_too_large_to_count_or_to_allocate():
 
 def test_a_gradient_is_never_dropped_silently():
     weight = torch.ones(3, requires_grad=True)
-    for fused, arguments in ((fl.fuse(torch.exp), (weight,)), (fl.fuse(lambda x: x * weight), (torch.ones(3),))):
+    for fused, arguments in (
+        (fl.fuse(torch.exp), (weight,)),
+        (fl.fuse(lambda x: x * weight), (torch.ones(3),)),
+    ):
         with torch.no_grad():
             assert not fused(*arguments).requires_grad
         with pytest.raises(fl.GradientError, match="requires a gradient"):
             fused(*arguments)
+
+
+@pytest.mark.parametrize("body", [lambda x: x * 2, lambda x: x @ x])
+def test_a_custom_autograd_function_never_loses_its_gradient(body):
+    class Inside(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: body(x))
+
+    class Around(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: fl.fuse(body)(x))
+
+    x = torch.ones(3, requires_grad=True)
+    assert Around.apply(x).requires_grad
+    with pytest.raises(fl.GradientError, match=r"autograd\.Function"):
+        fl.fuse(Inside.apply)(x)
+
+
+def test_gradients_may_be_turned_off_inside():
+    weight = torch.ones(3, requires_grad=True)
+    fl.fuse(torch.no_grad()(lambda weight: weight.sub_(0.25)), strict=True)(weight)
+    assert weight.tolist() == [0.75] * 3
 
 
 def test_writes_before_the_functions_own_exception_stand():

@@ -48,7 +48,10 @@ def test_random_layouts(backend, seed):
         expected = scrambled(rng, dtype, shape)
         whole = torch.empty(0, dtype=dtype).set_(expected.untyped_storage())
         moved = backend.put(whole.clone())
-        fused(*map(backend.put, operands), out=moved.as_strided(shape, expected.stride(), expected.storage_offset()))
+        fused(
+            *map(backend.put, operands),
+            out=moved.as_strided(shape, expected.stride(), expected.storage_offset()),
+        )
         expected.copy_(function(*operands))
         assert_same(moved.cpu(), whole)
 
@@ -65,7 +68,11 @@ def test_transposed(backend, dtype, shape):
 
 @pytest.mark.parametrize("inner", [1, 2, 3, 5, 8, 12, 24, 100])
 def test_short_inner_dimension(backend, inner):
-    x, bias, gain = sample(torch.float32, 3001, inner), sample(torch.float32, inner), sample(torch.float32, 3001, 1)
+    x, bias, gain = (
+        sample(torch.float32, 3001, inner),
+        sample(torch.float32, inner),
+        sample(torch.float32, 3001, 1),
+    )
     assert_same(backend.run(lambda x, bias: x + bias, x, bias), x + bias)
     assert_same(backend.run(lambda x, bias, gain: (x + bias) * gain, x, bias, gain), (x + bias) * gain)
 
@@ -100,7 +107,10 @@ def test_views_inside_the_function_are_one_kernel(backend):
 
 
 def test_results_keep_the_order_of_their_inputs(backend):
-    x, bias = sample(torch.float32, 2, 3, 4, 5).to(memory_format=torch.channels_last), sample(torch.float32, 3, 1, 1)
+    x, bias = (
+        sample(torch.float32, 2, 3, 4, 5).to(memory_format=torch.channels_last),
+        sample(torch.float32, 3, 1, 1),
+    )
     for function in (lambda x, bias: bias + x.exp(), lambda x, bias: x.permute(3, 0, 2, 1) * 2):
         assert backend.run(function, x, bias).stride() == function(x, bias).stride()
 
@@ -116,8 +126,24 @@ def test_results_of_several_shapes_and_types(backend):
     assert len(fl.fuse(function).explain(backend.put(a), backend.put(b)).kernels) == 3
 
 
-UNARY = [torch.exp, torch.expm1, torch.tanh, torch.sigmoid, torch.rsqrt, torch.nan_to_num, lambda x: x.float() ** 5]
-BINARY = [torch.add, torch.mul, torch.div, torch.maximum, torch.minimum, torch.lt, lambda a, b: a.where(a > b, b)]
+UNARY = [
+    torch.exp,
+    torch.expm1,
+    torch.tanh,
+    torch.sigmoid,
+    torch.rsqrt,
+    torch.nan_to_num,
+    lambda x: x.float() ** 5,
+]
+BINARY = [
+    torch.add,
+    torch.mul,
+    torch.div,
+    torch.maximum,
+    torch.minimum,
+    torch.lt,
+    lambda a, b: a.where(a > b, b),
+]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -133,7 +159,11 @@ def test_random_expressions_have_the_same_bits_as_the_interpreter(backend, seed)
             for draw, which, first, second in choices:
                 a, b = values[-1 - first % 4], values[second % len(values)]
                 values.append(
-                    a.to(DTYPES[which % 7]) if draw < 0.2 else UNARY[which % 7](a) if draw < 0.5 else BINARY[which % 7](a, b)
+                    a.to(DTYPES[which % 7])
+                    if draw < 0.2
+                    else UNARY[which % 7](a)
+                    if draw < 0.5
+                    else BINARY[which % 7](a, b)
                 )
             return tuple(values[-6:])
 

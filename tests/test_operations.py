@@ -28,7 +28,12 @@ EXACT = [
     (torch.nan_to_num, 1, DTYPES),
 ]
 # For these, torch leaves the sign of a zero open.
-ORDERING = [(torch.maximum, 2, DTYPES), (torch.minimum, 2, DTYPES), (torch.clamp, 3, NUMBERS), (torch.relu, 1, NUMBERS)]
+ORDERING = [
+    (torch.maximum, 2, DTYPES),
+    (torch.minimum, 2, DTYPES),
+    (torch.clamp, 3, NUMBERS),
+    (torch.relu, 1, NUMBERS),
+]
 
 
 def named(row):
@@ -48,7 +53,9 @@ def test_ordering_operations(backend, row):
     function, arity, dtypes = row
     for dtype in dtypes:
         operands = mixed(dtype, 200, arity)
-        torch.testing.assert_close(backend.run(function, *operands), function(*operands), rtol=0, atol=0, equal_nan=True)
+        torch.testing.assert_close(
+            backend.run(function, *operands), function(*operands), rtol=0, atol=0, equal_nan=True
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -95,10 +102,20 @@ def near_ties(dtype):
     if dtype in (torch.bool, *HALVES):
         return sample(dtype, 50)
     top = 30 if dtype == torch.int32 else 62
-    ties = [2**e + odd * 2 ** (e - bits) for e in (15, 30, top) for bits in (8, 11, 24, 53) for odd in (1, 3) if e >= bits]
+    ties = [
+        2**e + odd * 2 ** (e - bits)
+        for e in (15, 30, top)
+        for bits in (8, 11, 24, 53)
+        for odd in (1, 3)
+        if e >= bits
+    ]
     if dtype in INTEGERS:
-        return torch.tensor([sign * (tie + step) for tie in ties for step in (-1, 0, 1) for sign in (1, -1)], dtype=dtype)
-    centres = torch.tensor([*ties, 2**31, 2**63, 65520, 2**-25, 3 * 2**-25, 2**-134, 2**52, 2**53, 1], dtype=torch.float64).to(dtype)
+        return torch.tensor(
+            [sign * (tie + step) for tie in ties for step in (-1, 0, 1) for sign in (1, -1)], dtype=dtype
+        )
+    centres = torch.tensor(
+        [*ties, 2**31, 2**63, 65520, 2**-25, 3 * 2**-25, 2**-134, 2**52, 2**53, 1], dtype=torch.float64
+    ).to(dtype)
     values = torch.cat([centres, centres.nextafter(centres * 2), centres.nextafter(centres / 2)])
     return torch.cat([values, -values])
 
@@ -116,7 +133,9 @@ def test_casts_round_once_and_saturate(backend, source):
 def test_integer_powers_wrap(backend, dtype):
     values = torch.cat([specials(dtype), sample(dtype, 50)])
     for exponent in (0, 1, 2, 3, 7, 32):
-        expected = torch.tensor([cast_by_hand(value**exponent, dtype) for value in values.tolist()], dtype=dtype)
+        expected = torch.tensor(
+            [cast_by_hand(value**exponent, dtype) for value in values.tolist()], dtype=dtype
+        )
         assert_same(backend.run(lambda x, n=exponent: x**n, values), expected)
 
 
@@ -137,7 +156,9 @@ def test_faults_that_peers_shipped(backend, length):
     assert_same(backend.run(lambda x: x.clamp(min=1), full(math.inf)), full(math.inf))
     assert_same(backend.run(lambda x: x.clamp(3, 2), full(1.0)), full(2.0))
     assert_same(backend.run(lambda x: x == 0.1, full(0.1, torch.float16)), full(True, torch.bool))
-    assert_same(backend.run(lambda x: torch.nan_to_num(x**2), full(300, torch.float16)), full(65504, torch.float16))
+    assert_same(
+        backend.run(lambda x: torch.nan_to_num(x**2), full(300, torch.float16)), full(65504, torch.float16)
+    )
     assert_same(backend.run(lambda x: (x * x).isinf(), full(300, torch.float16)), full(True, torch.bool))
     assert_same(backend.run(lambda x: x.nan_to_num(1, posinf=2, neginf=3), full(-math.inf)), full(3.0))
 
@@ -145,14 +166,22 @@ def test_faults_that_peers_shipped(backend, length):
 @pytest.mark.parametrize("length", [1, 33, 70])
 def test_one_nan_in_every_position(backend, length):
     x = torch.ones(length, length).fill_diagonal_(math.nan)
-    for function in (torch.maximum, lambda x, y: y.maximum(x), lambda x, y: x.clamp(y, 2), lambda x, y: y.clamp(x, 2)):
+    for function in (
+        torch.maximum,
+        lambda x, y: y.maximum(x),
+        lambda x, y: x.clamp(y, 2),
+        lambda x, y: y.clamp(x, 2),
+    ):
         assert_same(backend.run(function, x, torch.zeros(length, length)), x)
 
 
 @pytest.mark.parametrize("dtype", HALVES)
 def test_half_floats_round_once(backend, dtype):
     a, b = sample(dtype, 500), sample(dtype, 500)
-    assert_same(backend.run(lambda a, b: (a * b + a) * 0.3, a, b), ((a.float() * b.float() + a.float()) * 0.3).to(dtype))
+    assert_same(
+        backend.run(lambda a, b: (a * b + a) * 0.3, a, b),
+        ((a.float() * b.float() + a.float()) * 0.3).to(dtype),
+    )
     # An explicit cast rounds, whichever way it goes.
     assert_same(backend.run(lambda a, b: (a * b).float() + 1, a, b), (a * b).float() + 1)
     x = sample(torch.float32, 500)

@@ -22,7 +22,9 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(textwrap.dedent, map(str, arguments))]
-    return subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600)
+    return subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600
+    )
 
 
 def output(*arguments, **environment):
@@ -32,7 +34,10 @@ def output(*arguments, **environment):
 
 
 def test_importing_loads_no_array_library():
-    assert output("-c", "import sys, fuselane; print({'numpy', 'torch', 'cupy'} & set(sys.modules))") == "set()\n"
+    assert (
+        output("-c", "import sys, fuselane; print({'numpy', 'torch', 'cupy'} & set(sys.modules))")
+        == "set()\n"
+    )
 
 
 def test_the_environment_picks_the_cpu_back_end():
@@ -94,7 +99,11 @@ def test_subnormals_survive_another_librarys_flush_to_zero(backend):
     x, expected = torch.full((100_000,), 2.0**-140), torch.full((100_000,), 2.0**-141)
     torch.set_flush_denormal(True)
     try:
-        small, large, still_flushes = backend.run(lambda x: x * 0.5, x[:3]), backend.run(lambda x: x * 0.5, x), x[:1] * 0.5
+        small, large, still_flushes = (
+            backend.run(lambda x: x * 0.5, x[:3]),
+            backend.run(lambda x: x * 0.5, x),
+            x[:1] * 0.5,
+        )
     finally:
         torch.set_flush_denormal(False)
     assert_same(small, expected[:3])
@@ -131,7 +140,9 @@ def test_past_two_to_the_thirty_one_elements(backend):
     fl.fuse(lambda x: x.logical_not_(), strict=True)(x)
     assert x[:64].all() and x[2**31 - 64 :].all()
     rows = x[: 3 * (len(x) // 3)].view(-1, 3)
-    fl.fuse(lambda x, y: x.logical_xor_(y), strict=True)(rows, torch.tensor([True, False, True], device=backend.device))
+    fl.fuse(lambda x, y: x.logical_xor_(y), strict=True)(
+        rows, torch.tensor([True, False, True], device=backend.device)
+    )
     assert rows[-30:].tolist() == [[False, True, False]] * 30
 
 

@@ -73,7 +73,11 @@ def test_changed_globals_are_seen(monkeypatch):
 
 
 def test_changed_cells_attributes_and_containers_are_seen():
-    weight, settings, terms = torch.ones(2), types.SimpleNamespace(inner=types.SimpleNamespace(gain=1.0)), [1.0]
+    weight, settings, terms = (
+        torch.ones(2),
+        types.SimpleNamespace(inner=types.SimpleNamespace(gain=1.0)),
+        [1.0],
+    )
 
     def function(x, activation=torch.relu):
         return activation(x * weight.exp() * settings.inner.gain) + sum(term for term in terms)
@@ -106,9 +110,18 @@ def test_values_that_no_guard_can_watch_are_never_frozen():
             return self.count
 
     counter, numbers, x = Counter(), iter(range(99)), np.zeros(4)
-    draws = [lambda: counter.next, lambda: next(numbers), random.random, lambda: np.random.rand(4), lambda: torch.rand(4).numpy()]
+    draws = [
+        lambda: counter.next,
+        lambda: next(numbers),
+        random.random,
+        lambda: np.random.rand(4),
+        lambda: torch.rand(4).numpy(),
+    ]
     for draw in draws:
-        for fused in (fl.fuse(lambda x, draw=draw: x + draw()), fl.fuse(lambda x, calls=[draw]: x + calls[0]())):  # noqa: B006
+        for fused in (
+            fl.fuse(lambda x, draw=draw: x + draw()),
+            fl.fuse(lambda x, calls=[draw]: x + calls[0]()),
+        ):  # noqa: B006
             assert len({fused(x)[0] for _ in range(3)}) == 3
 
 
@@ -175,7 +188,11 @@ def test_keywords_and_nested_containers():
     for _ in range(2):
         arguments = {"pair": Pair(torch.randn(3), torch.randn(3))}, torch.randn(2)
         actual, expected = fused(*arguments, scale=3, label="x"), function(*arguments, scale=3, label="x")
-        assert (actual.pop("label"), type(actual["sum"]), type(actual["shape"])) == (expected.pop("label"), Pair, torch.Size)
+        assert (actual.pop("label"), type(actual["sum"]), type(actual["shape"])) == (
+            expected.pop("label"),
+            Pair,
+            torch.Size,
+        )
         assert_close(actual, expected)
 
 
@@ -205,9 +222,13 @@ def test_arrays_that_are_stored_or_returned_in_objects_are_real():
         return Box(collections.OrderedDict(inner=store.value * 2))
 
     result = fl.fuse(function)(Box(torch.ones(1)))
-    assert [(type(y), y.item()) for y in (store.value, log[0][0], result.value["inner"])] == [(torch.Tensor, n) for n in (2, 3, 4)]
+    assert [(type(y), y.item()) for y in (store.value, log[0][0], result.value["inner"])] == [
+        (torch.Tensor, n) for n in (2, 3, 4)
+    ]
     result = fl.fuse(lambda x: function(Box(x)))(torch.ones(1))
-    assert [(type(y), y.item()) for y in (store.value, log[1][0], result.value["inner"])] == [(torch.Tensor, n) for n in (2, 3, 4)]
+    assert [(type(y), y.item()) for y in (store.value, log[1][0], result.value["inner"])] == [
+        (torch.Tensor, n) for n in (2, 3, 4)
+    ]
 
 
 def test_a_proxy_that_outlives_its_call_forwards_to_the_array():
@@ -221,11 +242,22 @@ def test_a_proxy_that_outlives_its_call_forwards_to_the_array():
 def test_isinstance_shape_type_and_device():
     def facts(x, cls):
         y = x * 2
-        return isinstance(x, cls), isinstance(y, cls), isinstance(y, int), y.shape, y.dtype, y.ndim, y.device, len(y)
+        return (
+            isinstance(x, cls),
+            isinstance(y, cls),
+            isinstance(y, int),
+            y.shape,
+            y.dtype,
+            y.ndim,
+            y.device,
+            len(y),
+        )
 
     for x, cls in ((torch.ones(2, 3), torch.Tensor), (np.ones((2, 3)), np.ndarray)):
         assert fl.fuse(facts, strict=True)(x, cls) == facts(x, cls)
-    fused = fl.fuse(lambda x: (torch.is_tensor(x + 1), isinstance(x, nn.Parameter), x.size(-1), x.numel()), strict=True)
+    fused = fl.fuse(
+        lambda x: (torch.is_tensor(x + 1), isinstance(x, nn.Parameter), x.size(-1), x.numel()), strict=True
+    )
     assert fused(torch.ones(2, 3)) == (True, False, 3, 6)
     assert fused(nn.Parameter(torch.ones(2, 3), requires_grad=False)) == (True, True, 3, 6)
 
@@ -258,7 +290,11 @@ def test_breaks_resume_fusing_and_name_the_line():
         ("`.sum`", "test_tracing.py", 2),
         ("`bool`", "test_tracing.py", 2),
     ]
-    assert [kernel.name for kernel in explanation.kernels] == ["fuselane_mul_add", "fuselane_gt", "fuselane_tanh_mul"]
+    assert [kernel.name for kernel in explanation.kernels] == [
+        "fuselane_mul_add",
+        "fuselane_gt",
+        "fuselane_tanh_mul",
+    ]
     with pytest.raises(fl.TraceError, match=rf"cannot fuse `torch.matmul` \(test_tracing.py:\d+\)"):
         fl.fuse(lambda x: torch.matmul(x, x), strict=True)(x)
 

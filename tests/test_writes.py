@@ -55,7 +55,13 @@ def test_writes_act_as_in_the_plain_function(backend, function, aliasing):
         plain = [sample(torch.int32, 4, 5).float() for _ in range(2)]
         ours = [backend.put(x.clone()) for x in plain]
         expected, actual = function(*arguments(*plain)), fused(*arguments(*ours))
-        torch.testing.assert_close((actual or ()) if function is swap else actual, expected if function is not swap else (), rtol=0, atol=0, check_device=False)
+        torch.testing.assert_close(
+            (actual or ()) if function is swap else actual,
+            expected if function is not swap else (),
+            rtol=0,
+            atol=0,
+            check_device=False,
+        )
         torch.testing.assert_close(ours, plain, rtol=0, atol=0, check_device=False)
 
 

@@ -13,13 +13,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType, MemberDescriptorType, MethodDescriptorType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from . import _native
 from ._bytecode import Use, usage_of
 from ._libraries import NAMES, loaded_adapters
-from ._purity import is_array, is_constant, is_module, is_pure
+from ._purity import is_array, is_constant, is_module, is_pure, traceable_form
 
 MOST_FETCHES = 1000
 MISSING = object()
@@ -83,7 +83,12 @@ class Analysis:
 
     def fetch(self, parent: Place, key: Any, is_attribute: bool = False) -> Place:
         """An item or attribute of `parent`. It is guarded by its type until `guard` says more."""
-        identity = (parent.source, id(parent.value) if parent.source == "object" else parent.number, key, is_attribute)
+        identity = (
+            parent.source,
+            id(parent.value) if parent.source == "object" else parent.number,
+            key,
+            is_attribute,
+        )
         if identity not in self.known:
             try:
                 value = getattr(parent.value, key) if is_attribute else parent.value[key]
@@ -91,7 +96,16 @@ class Analysis:
                 value = MISSING
             self.known[identity] = Place(value, "fetched", len(self.fetches))
             origin = parent.value if parent.source == "object" else parent.number
-            self.fetches.append([parent.source, origin, is_attribute, key, "missing" if value is MISSING else "type", type(value)])
+            self.fetches.append(
+                [
+                    parent.source,
+                    origin,
+                    is_attribute,
+                    key,
+                    "missing" if value is MISSING else "type",
+                    type(value),
+                ]
+            )
         return self.known[identity]
 
     def guard(self, place: Place, check: str) -> None:
@@ -107,15 +121,16 @@ class Analysis:
         """Guards a value for these uses. `given` holds the objects that it is called with, if it is the callee."""
         value = place.value
         if value is MISSING or len(self.fetches) > MOST_FETCHES:
-            self.open(f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values")
+            self.open(
+                f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values"
+            )
             return None
         if is_pure(value):
             self.pin(place)
             if use.attributes:
                 self.open(f"reads an attribute of `{name}`")
-            if isinstance(value, MethodDescriptorType):
-                # A native method refuses any instance but its own class's.
-                return lambda _: lambda array, /, *rest, **keywords: getattr(array, value.__name__)(*rest, **keywords)
+            if traceable := traceable_form(value):
+                return Place(traceable).maker()
         elif type(value) is ModuleType:
             return self.visit_members(self.pin(place), use, name)
         elif type(value) in (list, dict) or isinstance(value, tuple) or is_array(value) or is_constant(value):
@@ -147,17 +162,27 @@ class Analysis:
         return None
 
     def visit_members(self, place: Place, use: Use, name: str, given: Given | None = None) -> Maker | None:
-        makers = {key: self.visit_member(place, key, inner, f"{name}.{key}") for key, inner in use.attributes.items()}
+        makers = {
+            key: self.visit_member(place, key, inner, f"{name}.{key}")
+            for key, inner in use.attributes.items()
+        }
         if use.is_bare:
             self.passed_around.append(place.value)
             if type(place.value) is not ModuleType:
                 makers["__call__"] = self.visit_call(place, name, given)
+            elif place.value.__name__ == "cupy":
+                forms = {key: traceable_form(member) for key, member in vars(place.value).items()}
+                makers.update({key: Place(form).maker() for key, form in forms.items() if form})
         replaced, original = {key: maker for key, maker in makers.items() if maker}, place.maker()
         if not replaced:
             return None
-        return lambda values: StandIn(original(values), {key: maker(values) for key, maker in replaced.items()})
+        return lambda values: StandIn(
+            original(values), {key: maker(values) for key, maker in replaced.items()}
+        )
 
-    def visit_member(self, place: Place, key: str, use: Use, name: str, given: Given | None = None) -> Maker | None:
+    def visit_member(
+        self, place: Place, key: str, use: Use, name: str, given: Given | None = None
+    ) -> Maker | None:
         value, cls = place.value, type(place.value)
         if cls is ModuleType:
             return self.visit(self.fetch(Place(vars(value)), key), use, name)
@@ -211,7 +236,9 @@ class Analysis:
             self.guard(table, "empty")
         return self.visit_member(place, "forward", BARE, name, given)
 
-    def visit_function(self, function: FunctionType, owner: Place | None, given: Given | None) -> Maker | None:
+    def visit_function(
+        self, function: FunctionType, owner: Place | None, given: Given | None
+    ) -> Maker | None:
         """A maker for the function; bound to `owner`, if that is given."""
         name, package = function.__name__, function.__module__ or ""
         if function in self.under_way and not owner:
@@ -244,16 +271,26 @@ class Analysis:
             parameter = key if isinstance(key, str) else positional[key] if key < len(positional) else None
             if maker := visit_parameter(parameter, given.pop(key)):  # type: ignore[union-attr]
                 self.replaced_arguments[key] = maker
-        self.loose.update(*(use.names() for variable, use in usage.variables.items() if variable not in watched))
+        self.loose.update(
+            *(use.names() for variable, use in usage.variables.items() if variable not in watched)
+        )
 
         globals_ = {key: self.visit_global(function, key, use) for key, use in usage.globals.items()}
         cells = [
             self.visit(self.fetch(Place(cell), "cell_contents", True), usage.variables.get(key, Use()), key)
             for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         ]
-        defaults, keyword_defaults = (self.visit_defaults(place, kind) for kind in ("__defaults__", "__kwdefaults__"))
+        defaults, keyword_defaults = (
+            self.visit_defaults(place, kind) for kind in ("__defaults__", "__kwdefaults__")
+        )
         self.under_way.pop()
-        if not (self_maker or any(globals_.values()) or any(cells) or any(defaults.values()) or any(keyword_defaults.values())):
+        if not (
+            self_maker
+            or any(globals_.values())
+            or any(cells)
+            or any(defaults.values())
+            or any(keyword_defaults.values())
+        ):
             return None
         if function in self.recursive:
             self.open(f"calls `{name}`, which is recursive and captures arrays")
@@ -265,19 +302,37 @@ class Analysis:
 
             namespace = function.__globals__
             if any(globals_.values()):
-                namespace = {key: made(maker, namespace[key]) for key, maker in globals_.items() if key in namespace}
-                namespace.update(__builtins__=function.__builtins__, __name__=function.__globals__.get("__name__"))
-            closure = tuple(CellType(maker(values)) if maker else cell for maker, cell in zip(cells, function.__closure__ or (), strict=True))
-            copy = FunctionType(code, namespace, name, tuple(map(made, defaults.values(), function.__defaults__ or ())), closure)
+                namespace = {
+                    key: made(maker, namespace[key]) for key, maker in globals_.items() if key in namespace
+                }
+                namespace.update(
+                    __builtins__=function.__builtins__, __name__=function.__globals__.get("__name__")
+                )
+            closure = tuple(
+                CellType(maker(values)) if maker else cell
+                for maker, cell in zip(cells, function.__closure__ or (), strict=True)
+            )
+            copy = FunctionType(
+                code,
+                namespace,
+                name,
+                tuple(map(made, defaults.values(), function.__defaults__ or ())),
+                closure,
+            )
             if keyword_defaults:
-                copy.__kwdefaults__ = {key: made(keyword_defaults[key], value) for key, value in (function.__kwdefaults__ or {}).items()}
+                copy.__kwdefaults__ = {
+                    key: made(keyword_defaults[key], value)
+                    for key, value in (function.__kwdefaults__ or {}).items()
+                }
             return MethodType(copy, bind(values)) if bind else copy
 
         return make
 
     def visit_global(self, function: FunctionType, name: str, use: Use) -> Maker | None:
         place = self.fetch(Place(function.__globals__), name)
-        return self.visit(self.fetch(Place(function.__builtins__), name) if place.value is MISSING else place, use, name)
+        return self.visit(
+            self.fetch(Place(function.__builtins__), name) if place.value is MISSING else place, use, name
+        )
 
     def visit_defaults(self, function: Place, kind: str) -> dict[Any, Maker | None]:
         if not getattr(function.value, kind):
@@ -286,25 +341,44 @@ class Analysis:
         keys = list(defaults.value) if isinstance(defaults.value, dict) else range(len(defaults.value))
         # A tuple that is pinned keeps its constants.
         return {
-            key: None if isinstance(key, int) and is_constant(defaults.value[key]) else self.visit(self.fetch(defaults, key), BARE, "a default")
+            key: None
+            if isinstance(key, int) and is_constant(defaults.value[key])
+            else self.visit(self.fetch(defaults, key), BARE, "a default")
             for key in keys
         }
 
     def check_loose_attributes(self) -> None:
+        """A loose attribute may be read from any object that is passed around."""
+        checked: set[tuple[int, str]] = set()
+        while pairs := [
+            (value, name)
+            for value in self.passed_around
+            for name in self.loose
+            if (id(value), name) not in checked
+        ]:
+            for value, name in pairs:
+                checked.add((id(value), name))
+                is_own = name in getattr(value, "__dict__", ())
+                if is_own and type(value) is ModuleType:
+                    maker = self.visit_member(Place(value), name, BARE, f"{value.__name__}.{name}")
+                    is_watched = not maker or value.__name__ == "cupy"
+                else:
+                    is_vocabulary = any(name in adapter.VOCABULARY for adapter in loaded_adapters())
+                    is_watched = not is_own and (is_vocabulary or name not in dir(value))
+                if not is_watched:
+                    self.open(f"may read `{name}` from an object that it passes around")
         for name in self.loose:
             if name.startswith("_"):
                 self.open(f"reads the attribute `{name}`")
-        unknown = {name for name in self.loose if not any(name in adapter.VOCABULARY for adapter in loaded_adapters())}
-        for value in self.passed_around if self.loose else ():
-            for name in (self.loose & getattr(value, "__dict__", {}).keys()) | (unknown and unknown.intersection(dir(value))):
-                self.open(f"may read `{name}` from an object that it passes around")
 
 
 # The objects among a call's arguments, by position or keyword.
 Given = dict[int | str, Place]
 
 
-def analyse(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None, objects: list[int | str]) -> tuple[Any, ...]:
+def analyse(
+    function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None, objects: list[int | str]
+) -> tuple[Any, ...]:
     """The fetches; why the function is open, if it is; and a function that rebuilds the call, if one is needed."""
     analysis = Analysis()
     sources = {int: Place(arguments, "arguments"), str: Place(keywords, "keywords")}
@@ -316,10 +390,16 @@ def analyse(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] 
             replaced[key] = maker
     analysis.check_loose_attributes()
 
-    def rebuild(values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> tuple[Any, ...]:
+    def rebuild(
+        values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None
+    ) -> tuple[Any, ...]:
         if replaced:
-            arguments = tuple(replaced[key](values) if key in replaced else value for key, value in enumerate(arguments))
-            keywords = keywords and {key: replaced[key](values) if key in replaced else value for key, value in keywords.items()}
+            arguments = tuple(
+                replaced[key](values) if key in replaced else value for key, value in enumerate(arguments)
+            )
+            keywords = keywords and {
+                key: replaced[key](values) if key in replaced else value for key, value in keywords.items()
+            }
         return make_function(values) if make_function else function, arguments, keywords
 
     needs_rebuild = not analysis.open_because and (make_function or replaced)

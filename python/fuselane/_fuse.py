@@ -42,12 +42,18 @@ class FusedFunction(_native.Fused, Generic[Result]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         is_method = instance is not None and hasattr(type(self.function), "__get__")
-        return _BoundFunction(self, instance) if is_method and not isinstance(self.function, MethodType) else self
+        return (
+            _BoundFunction(self, instance)
+            if is_method and not isinstance(self.function, MethodType)
+            else self
+        )
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # A decorated function has taken its original's name, and is found by that.
         name: str = getattr(self, "__qualname__", "")
-        found = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__))
+        found = functools.reduce(
+            lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
         return name if found is self else (FusedFunction, (self.function, self.strict))  # type: ignore[comparison-overlap]
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import sys
-from types import BuiltinFunctionType, EllipsisType, NoneType
+from types import BuiltinFunctionType, EllipsisType, MethodDescriptorType, NoneType
 from typing import Any
 
 from ._libraries import loaded_adapters
@@ -19,7 +19,11 @@ PURE_IDS = {
         *(getattr(builtins, name) for name in BUILTINS.split()),
         *(getattr(operator, name) for name in OPERATORS.split()),
         *(value for value in vars(math).values() if isinstance(value, BuiltinFunctionType)),
-        *(value for value in vars(builtins).values() if isinstance(value, type) and issubclass(value, Exception)),
+        *(
+            value
+            for value in vars(builtins).values()
+            if isinstance(value, type) and issubclass(value, Exception)
+        ),
         functools.reduce,
     )
 }
@@ -40,6 +44,15 @@ def is_array(value: Any) -> bool:
 def is_pure(value: Any) -> bool:
     """Whether it is vocabulary, or a function or type that is known to be pure."""
     return id(value) in PURE_IDS or any(id(value) in adapter.PURE_IDS for adapter in loaded_adapters())
+
+
+def traceable_form(function: Any) -> Any:
+    """For a pure function that refuses proxies, one that means the same and takes them; otherwise None."""
+    if isinstance(function, MethodDescriptorType):
+        return lambda array, /, *arguments, **keywords: getattr(array, function.__name__)(
+            *arguments, **keywords
+        )
+    return next(filter(None, (adapter.REDIRECTED.get(id(function)) for adapter in loaded_adapters())), None)
 
 
 def is_module(value: Any) -> bool:

@@ -66,6 +66,9 @@ def as_number(value: Any, keeps_type: bool) -> tuple[Any, int | None]:
 def python_asks_for_class() -> bool:
     """Whether the caller's current instruction is `isinstance` or `.__class__`, and not a call into native code."""
     frame = sys._getframe(1)
+    # torch's transforms hand whatever passes for a tensor to native code.
+    if frame.f_globals.get("__name__", "").startswith("torch._functorch"):
+        return False
     return frame.f_lasti in _bytecode.class_queries(frame.f_code)
 
 

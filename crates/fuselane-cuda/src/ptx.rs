@@ -32,17 +32,19 @@ impl Architecture {
 /// a single parameter.
 pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     let kernel = &legalize(kernel, architecture.features());
-    let mut emitter = Emitter { kernel, lanes: vec![Vec::new(); kernel.types.len()], counts: [0; 6], text: String::new() };
+    let mut emitter =
+        Emitter { kernel, lanes: vec![Vec::new(); kernel.types.len()], counts: [0; 6], text: String::new() };
     kernel.body.iter().for_each(|&statement| emitter.statement(statement));
 
     let (target, mut version) = architecture.target();
     if kernel.argument_words > MAX_ARGUMENT_WORDS_BEFORE_8_1 {
         version = version.max((8, 1));
     }
-    let mut module = format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
+    let mut module =
+        format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
     let argument_bytes = 8 * kernel.argument_words.max(1);
     module += &format!(".visible .entry {}(.param .align 8 .b8 arguments[{argument_bytes}])\n", kernel.name);
-    module += &format!(".maxntid {}\n{{\n", kernel.group_size);
+    module += "{\n";
     for ((prefix, ty), count) in BANKS.iter().zip(emitter.counts).filter(|&(_, count)| count > 0) {
         module += &format!("  .reg .{ty} %{prefix}<{count}>;\n");
     }
@@ -53,7 +55,8 @@ pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
 }
 
 /// The name prefix and type of each kind of register: one for each [`Scalar`], then one for half floats.
-const BANKS: [(&str, &str); 6] = [("p", "pred"), ("r", "b32"), ("rd", "b64"), ("f", "f32"), ("fd", "f64"), ("h", "b16")];
+const BANKS: [(&str, &str); 6] =
+    [("p", "pred"), ("r", "b32"), ("rd", "b64"), ("f", "f32"), ("fd", "f64"), ("h", "b16")];
 const HALF_BANK: usize = 5;
 
 fn signed(scalar: Scalar) -> &'static str {
@@ -111,7 +114,9 @@ impl Emitter<'_> {
     fn statement(&mut self, statement: Statement) {
         let kernel = self.kernel;
         match statement {
-            Statement::Define(value, op) => self.lanes[value.index()] = self.define(op, kernel.type_of(value)),
+            Statement::Define(value, op) => {
+                self.lanes[value.index()] = self.define(op, kernel.type_of(value))
+            }
             Statement::Store(access, value) => self.store(access, value),
             Statement::Enter(number) => {
                 let region = &kernel.regions[number];
@@ -139,6 +144,8 @@ impl Emitter<'_> {
                 }
                 self.text += &format!("end{number}:\n");
             }
+            // Other threads hide a GPU's latency.
+            Statement::Prefetch(_) => {}
             Statement::Barrier => self.line("bar.sync 0".into()),
         }
     }
@@ -146,6 +153,12 @@ impl Emitter<'_> {
     fn define(&mut self, op: Op, ty: Type) -> Vec<String> {
         if let Op::Load(access) = op {
             return self.load(access, ty);
+        } else if let Op::Any(mask) = op {
+            let lanes = self.lanes[mask.index()].clone().into_iter();
+            return lanes
+                .reduce(|any, lane| self.compute("or.pred", Scalar::Bool, &[&any, &lane]))
+                .into_iter()
+                .collect();
         }
         let mut results: Vec<String> = Vec::new();
         let mut previous = Vec::new();
@@ -177,7 +190,11 @@ impl Emitter<'_> {
                 return self.compute(&format!("mov.{ty}"), scalar, &[&literal]);
             }
             Op::Argument(word) => {
-                return self.compute(&format!("ld.param.{ty}"), scalar, &[&format!("[arguments+{}]", 8 * word)]);
+                return self.compute(
+                    &format!("ld.param.{ty}"),
+                    scalar,
+                    &[&format!("[arguments+{}]", 8 * word)],
+                );
             }
             Op::Worker => return self.copy(scalar, "%tid.x"),
             Op::Group => return self.copy(scalar, "%ctaid.x"),
@@ -206,7 +223,11 @@ impl Emitter<'_> {
                 Binary::Lesser | Binary::Greater => {
                     let order = if binary == Binary::Lesser { "lt" } else { "gt" };
                     let first_wins = self.compute(&format!("setp.{order}.{ty}"), Scalar::Bool, sources);
-                    return self.compute(&format!("selp.{ty}"), scalar, &[sources[0], sources[1], &first_wins]);
+                    return self.compute(
+                        &format!("selp.{ty}"),
+                        scalar,
+                        &[sources[0], sources[1], &first_wins],
+                    );
                 }
                 Binary::Scale => unreachable!("legalization replaces it"),
             },
@@ -221,7 +242,9 @@ impl Emitter<'_> {
                 };
                 format!("setp.{relation}.{}", signed(from))
             }
-            Op::Select(..) => return self.compute(&format!("selp.{ty}"), scalar, &[sources[1], sources[2], sources[0]]),
+            Op::Select(..) => {
+                return self.compute(&format!("selp.{ty}"), scalar, &[sources[1], sources[2], sources[0]]);
+            }
             Op::Convert(_) => {
                 let rounding = match (from, scalar) {
                     (Scalar::F32, Scalar::F64) => "",
@@ -231,25 +254,30 @@ impl Emitter<'_> {
                 };
                 format!("cvt{rounding}.{ty}.{}", signed(from))
             }
-            // Legalization has replaced the widening of bfloat16.
-            Op::Widen(..) => {
+            Op::Widen(Half::BF16, _) => return self.compute("shl.b32", scalar, &[sources[0], "16"]),
+            Op::Widen(Half::F16, _) => {
                 let half = self.in_bank(HALF_BANK);
                 self.line(format!("cvt.u16.u32 {half}, {}", sources[0]));
                 return self.compute("cvt.f32.f16", scalar, &[&half]);
             }
             Op::Narrow(format, _) => {
-                let (half, format) = (self.in_bank(HALF_BANK), if format == Half::F16 { "f16" } else { "bf16" });
+                let (half, format) =
+                    (self.in_bank(HALF_BANK), if format == Half::F16 { "f16" } else { "bf16" });
                 self.line(format!("cvt.rn.{format}.f32 {half}, {}", sources[0]));
                 return self.compute("cvt.u32.u16", scalar, &[&half]);
             }
-            Op::Iota | Op::Load(_) => unreachable!("`define` writes it"),
+            Op::Iota | Op::Any(_) | Op::Load(_) => unreachable!("`define` writes it"),
         };
         self.compute(&opcode, scalar, sources)
     }
 
     /// A shift amount has 32 bits, whatever the width of the value.
     fn shift(&mut self, opcode: &str, scalar: Scalar, sources: &[&str]) -> String {
-        let amount = if scalar == Scalar::I64 { &self.compute("cvt.u32.u64", Scalar::I32, &sources[1..]) } else { sources[1] };
+        let amount = if scalar == Scalar::I64 {
+            &self.compute("cvt.u32.u64", Scalar::I32, &sources[1..])
+        } else {
+            sources[1]
+        };
         self.compute(opcode, scalar, &[sources[0], amount])
     }
 

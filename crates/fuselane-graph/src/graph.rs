@@ -1,5 +1,6 @@
 //! The graph itself: nodes in the order in which they were written.
 
+use std::hash::{Hash, Hasher};
 use std::{fmt, ops};
 
 use smallvec::SmallVec;
@@ -58,6 +59,26 @@ impl Graph {
         &self.nodes
     }
 
+    /// A quick hash of the nodes. It leaves out the shapes that follow from others.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = rustc_hash::FxHasher::default();
+        for Node { source, dtype, shape } in &self.nodes {
+            let (tag, operands) = match source {
+                Source::Apply(op, operands) => (op.code(), &operands[..]),
+                Source::Scalar(_) => (u32::MAX, &[][..]),
+                Source::Input(_) | Source::View(..) => {
+                    (source, shape, dtype).hash(&mut hasher);
+                    continue;
+                }
+            };
+            let word = operands.iter().fold(u64::from(tag) << 3 | *dtype as u64, |word, operand| {
+                word.rotate_left(11) ^ u64::from(operand.0)
+            });
+            hasher.write_u64(word);
+        }
+        hasher.finish()
+    }
+
     /// The node of each input.
     pub fn inputs(&self) -> &[NodeId] {
         &self.inputs
@@ -91,7 +112,11 @@ impl Graph {
         if self[node].dtype == dtype {
             return node;
         }
-        self.push(Source::Apply(Op::Cast, [node].into_iter().collect()), dtype, self[node].shape.clone())
+        self.push(
+            Source::Apply(Op::Cast, [node].into_iter().collect()),
+            dtype,
+            Shape::from_slice(&self[node].shape),
+        )
     }
 
     /// A rearrangement of `node`.
@@ -114,7 +139,8 @@ impl Graph {
 
 /// Refuses a shape whose bytes cannot be counted.
 pub(crate) fn checked(shape: Shape) -> Result<Shape, Error> {
-    let bytes = shape.iter().try_fold(8_isize, |bytes, &size| bytes.checked_mul(size.max(1).try_into().ok()?));
+    let bytes =
+        shape.iter().try_fold(8_isize, |bytes, &size| bytes.checked_mul(size.max(1).try_into().ok()?));
     if bytes.is_some() { Ok(shape) } else { Err(Error::TooLarge(shape.to_vec())) }
 }
 
@@ -141,7 +167,11 @@ impl fmt::Display for Graph {
                 Source::View(source, _) => format!("view({source})"),
                 Source::Apply(Op::PowerOf(exponent), base) => format!("pow({}, {exponent})", base[0]),
                 Source::Apply(op, operands) => {
-                    format!("{}({})", op.name(), operands.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", "))
+                    format!(
+                        "{}({})",
+                        op.name(),
+                        operands.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", ")
+                    )
                 }
             };
             writeln!(f, "v{number}: {dtype}{shape:?} = {text}")?;

@@ -39,7 +39,9 @@ impl Graph {
         match (op, operands) {
             (Op::Clamp, &[value, Absent, high]) => return self.apply(dialect, Op::Minimum, &[value, high]),
             (Op::Clamp, &[value, low, Absent]) => return self.apply(dialect, Op::Maximum, &[value, low]),
-            (Op::NanToNum, &[Operand::Node(value), nan, high, low]) => return self.nan_to_num(value, [nan, high, low]),
+            (Op::NanToNum, &[Operand::Node(value), nan, high, low]) => {
+                return self.nan_to_num(value, [nan, high, low]);
+            }
             _ if operands.len() != op.arity() || operands.contains(&Absent) => {
                 return Err(Error::Unsupported("a missing operand"));
             }
@@ -55,25 +57,30 @@ impl Graph {
     /// The type that the operands are converted to.
     fn operand_type(&self, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<DType, Error> {
         let rule = op.rule();
-        let contributions = operands[usize::from(rule == Rule::Choice)..].iter().filter_map(|operand| match *operand {
-            Operand::Node(node) if self[node].shape.is_empty() => Some(Contribution::ZeroDim(self[node].dtype)),
-            Operand::Node(node) => Some(Contribution::Array(self[node].dtype)),
-            Operand::Number(number) => Some(Contribution::Number(number.kind())),
-            Operand::Absent => None,
-        });
+        let contributions =
+            operands[usize::from(rule == Rule::Choice)..].iter().filter_map(|operand| match *operand {
+                Operand::Node(node) if self[node].shape.is_empty() => {
+                    Some(Contribution::ZeroDim(self[node].dtype))
+                }
+                Operand::Node(node) => Some(Contribution::Array(self[node].dtype)),
+                Operand::Number(number) => Some(Contribution::Number(number.kind())),
+                Operand::Absent => None,
+            });
         let common = dialect.promote(contributions);
         let is_numpy = dialect == Dialect::NumPy;
         match (rule, common.kind()) {
-            (_, Kind::Bool) if matches!(op, Op::Square | Op::Pow) => Err(Error::Unsupported("a power of a bool")),
+            (_, Kind::Bool) if matches!(op, Op::Square | Op::Pow) => {
+                Err(Error::Unsupported("a power of a bool"))
+            }
             (_, Kind::Bool | Kind::Integer) if is_numpy && op == Op::Reciprocal => {
                 Err(Error::Unsupported("an integer reciprocal"))
             }
             (Rule::ToFloat, Kind::Bool) if is_numpy && op != Op::Div => Ok(DType::Float16),
             (Rule::ToFloat, _) => Ok(dialect.float_of(common)),
             (Rule::Logic, _) => Ok(DType::Bool),
-            (Rule::Numbers | Rule::Floats, Kind::Bool) | (Rule::Floats, Kind::Integer) | (Rule::Bits, Kind::Float) => {
-                Err(Error::Type { op: op.name(), dtype: common })
-            }
+            (Rule::Numbers | Rule::Floats, Kind::Bool)
+            | (Rule::Floats, Kind::Integer)
+            | (Rule::Bits, Kind::Float) => Err(Error::Type { op: op.name(), dtype: common }),
             _ => Ok(common),
         }
     }
@@ -97,13 +104,19 @@ impl Graph {
     }
 
     fn power(&mut self, base: Operand, exponent: Operand, dtype: DType) -> Result<NodeId, Error> {
-        let Operand::Number(exponent) = exponent else { return Err(Error::Unsupported("an array as an exponent")) };
+        let Operand::Number(exponent) = exponent else {
+            return Err(Error::Unsupported("an array as an exponent"));
+        };
         let op = match exponent.to_f64() {
             0.5 => Op::Sqrt,
             -0.5 => Op::Rsqrt,
-            ..0.0 if dtype.kind() == Kind::Integer => return Err(Error::Unsupported("a negative power of an integer")),
+            ..0.0 if dtype.kind() == Kind::Integer => {
+                return Err(Error::Unsupported("a negative power of an integer"));
+            }
             whole if whole.fract() == 0.0 && whole.abs() <= LARGEST_EXPONENT => Op::PowerOf(whole as i8),
-            _ => return Err(Error::Unsupported("an exponent other than 0.5, -0.5 or a whole number up to 32")),
+            _ => {
+                return Err(Error::Unsupported("an exponent other than 0.5, -0.5 or a whole number up to 32"));
+            }
         };
         self.typed(op, &[base], dtype)
     }
@@ -128,7 +141,8 @@ fn broadcast(op: Op, left: Shape, right: &[usize]) -> Result<Shape, Error> {
         return Ok(Shape::from_slice(right));
     }
     let rank = left.len().max(right.len());
-    let size = |shape: &[usize], dim: usize| (dim + shape.len()).checked_sub(rank).map_or(1, |own| shape[own]);
+    let size =
+        |shape: &[usize], dim: usize| (dim + shape.len()).checked_sub(rank).map_or(1, |own| shape[own]);
     let sizes = (0..rank).map(|dim| match (size(&left, dim), size(right, dim)) {
         (1, size) | (size, 1) => Ok(size),
         (a, b) if a == b => Ok(a),

@@ -121,8 +121,11 @@ impl Builder {
     }
 
     pub(crate) fn define(&self, op: Op, ty: Type) -> Val<'_> {
-        expand::define(self, self.features, op, ty)
-            .unwrap_or_else(|| Val { builder: self, value: self.state.borrow_mut().define(op, ty), ty })
+        expand::define(self, self.features, op, ty).unwrap_or_else(|| Val {
+            builder: self,
+            value: self.state.borrow_mut().define(op, ty),
+            ty,
+        })
     }
 
     /// A number of the given type.
@@ -169,6 +172,11 @@ impl Builder {
         }
     }
 
+    /// Hints that an element will be used soon.
+    pub fn prefetch<'b>(&'b self, access: Access<Val<'b>>) {
+        self.state.borrow_mut().push(Statement::Prefetch(access.map(|val| val.value)));
+    }
+
     /// Waits for the whole group.
     pub fn barrier(&self) {
         self.state.borrow_mut().push(Statement::Barrier);
@@ -182,7 +190,13 @@ impl Builder {
     }
 
     /// Runs `body` for `start`, `start + step` and so on below `end`, and returns the first index not run.
-    pub fn count<'b>(&'b self, start: Val<'b>, end: Val<'b>, step: i64, body: impl FnOnce(Val<'b>)) -> Val<'b> {
+    pub fn count<'b>(
+        &'b self,
+        start: Val<'b>,
+        end: Val<'b>,
+        step: i64,
+        body: impl FnOnce(Val<'b>),
+    ) -> Val<'b> {
         let guard = start.lt(end);
         let index = self.open(true, &[start.ty])[0];
         body(index);

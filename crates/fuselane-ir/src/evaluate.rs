@@ -86,7 +86,8 @@ macro_rules! integer_operations {
                 Op::Binary(Binary::Sub, ..) => lanes.two(<$ty>::wrapping_sub),
                 Op::Binary(Binary::Mul, ..) => lanes.two(<$ty>::wrapping_mul),
                 Op::Binary(Binary::MulHigh, ..) => lanes.two(|a: $ty, b| {
-                    ((<$double>::from(a as $unsigned) * <$double>::from(b as $unsigned)) >> <$ty>::BITS) as $ty
+                    ((<$double>::from(a as $unsigned) * <$double>::from(b as $unsigned)) >> <$ty>::BITS)
+                        as $ty
                 }),
                 Op::Binary(Binary::Min, ..) => lanes.two(<$ty>::min),
                 Op::Binary(Binary::Max, ..) => lanes.two(<$ty>::max),
@@ -104,9 +105,11 @@ macro_rules! integer_operations {
 macro_rules! float_operations {
     ($name:ident, $ty:ty, $bits:ty, $scalar:expr) => {
         fn $name(op: Op, to: Scalar, lanes: Lanes<'_>) {
-            let power_of_two =
-                |exponent: i64| <$ty>::from_bits(((exponent + $scalar.exponent_bias()) as $bits) << $scalar.fraction_bits());
-            let extreme = |a: $ty, b: $ty, a_wins: bool| if a.is_nan() || (a_wins && !b.is_nan()) { a } else { b };
+            let power_of_two = |exponent: i64| {
+                <$ty>::from_bits(((exponent + $scalar.exponent_bias()) as $bits) << $scalar.fraction_bits())
+            };
+            let extreme =
+                |a: $ty, b: $ty, a_wins: bool| if a.is_nan() || (a_wins && !b.is_nan()) { a } else { b };
             match op {
                 Op::Unary(Unary::Neg, _) => lanes.one(|a: $ty| -a),
                 Op::Unary(Unary::Abs, _) => lanes.one(<$ty>::abs),
@@ -139,6 +142,7 @@ float_operations!(on_f64, f64, u64, Scalar::F64);
 pub(crate) fn evaluate(op: Op, from: Scalar, to: Scalar, lanes: Lanes<'_>) {
     match op {
         Op::Splat(_) => lanes.result.fill(lanes.operands[0][0]),
+        Op::Any(_) => lanes.result[0] = lanes.operands[0].iter().fold(0, |any, lane| any | lane),
         Op::Bitcast(_) => lanes.result.copy_from_slice(lanes.operands[0]),
         Op::Select(..) => lanes.three(|mask: i64, a, b| if mask != 0 { a } else { b }),
         Op::Binary(Binary::And, ..) => lanes.two(|a: i64, b| a & b),

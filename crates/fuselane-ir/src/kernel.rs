@@ -146,6 +146,8 @@ pub enum Op {
     Fma(Value, Value, Value),
     /// See [`Compare`].
     Compare(Compare, Value, Value),
+    /// Whether a mask holds in any lane, as a uniform `Bool`.
+    Any(Value),
     /// `mask ? a : b`.
     Select(Value, Value, Value),
     /// To another number type. To a float it rounds to nearest even; between integers it wraps or extends the
@@ -171,6 +173,7 @@ impl Op {
             Self::Binary(op, a, b) => Self::Binary(op, replace(a), replace(b)),
             Self::Fma(a, b, c) => Self::Fma(replace(a), replace(b), replace(c)),
             Self::Compare(op, a, b) => Self::Compare(op, replace(a), replace(b)),
+            Self::Any(mask) => Self::Any(replace(mask)),
             Self::Select(mask, a, b) => Self::Select(replace(mask), replace(a), replace(b)),
             Self::Convert(a) => Self::Convert(replace(a)),
             Self::Bitcast(a) => Self::Bitcast(replace(a)),
@@ -220,6 +223,8 @@ pub enum Statement {
     Define(Value, Op),
     /// Writes a value to memory.
     Store(Access, Value),
+    /// Hints that the first element of an access will be used soon. It touches nothing, so any address will do.
+    Prefetch(Access),
     /// Starts the body of the region with this number.
     Enter(usize),
     /// Ends it.
@@ -257,7 +262,10 @@ impl Kernel {
     pub fn reads(&self, statement: Statement) -> SmallVec<[Value; 4]> {
         match statement {
             Statement::Define(_, op) => op.operands(),
-            Statement::Store(access, value) => Op::Load(access).operands().into_iter().chain([value]).collect(),
+            Statement::Store(access, value) => {
+                Op::Load(access).operands().into_iter().chain([value]).collect()
+            }
+            Statement::Prefetch(access) => Op::Load(access).operands(),
             Statement::Enter(region) => {
                 let region = &self.regions[region];
                 region.carried.iter().map(|carried| carried.initial).chain([region.guard]).collect()

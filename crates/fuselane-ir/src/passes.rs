@@ -16,6 +16,7 @@ pub fn legalize(kernel: &Kernel, features: Features) -> Kernel {
             Statement::Store(access, value) => {
                 builder.store(access.map(|value| builder.val(rename(value))), builder.val(rename(value)));
             }
+            Statement::Prefetch(access) => builder.prefetch(access.map(|value| builder.val(rename(value)))),
             Statement::Enter(region) => {
                 let Region { repeat, carried, .. } = &kernel.regions[region];
                 let types: Vec<_> = carried.iter().map(|carried| kernel.type_of(carried.variable)).collect();

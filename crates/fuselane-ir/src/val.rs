@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use crate::{Binary, Builder, Compare, Half, Op, Scalar, Type, Unary, Value};
+use crate::{Binary, Builder, Carried, Compare, Half, Op, Region, Scalar, Type, Unary, Value};
 
 /// A value together with its builder, so that formulas read as formulas.
 #[derive(Clone, Copy)]
@@ -168,14 +168,35 @@ impl<'b> Val<'b> {
         self.builder.define(Op::Select(self.splat(a.lanes()).value, a.value, b.value), a.ty)
     }
 
+    /// `self ? rare() : common`, where `rare` is skipped unless some lane needs it.
+    pub fn rarely(self, rare: impl FnOnce() -> Self, common: Self) -> Self {
+        let guard = self.builder.define(Op::Any(self.value), Type::uniform(Scalar::Bool)).value;
+        let result = self.builder.open(false, &[common.ty])[0];
+        let carried = Carried {
+            variable: result.value,
+            initial: common.value,
+            next: self.select(rare(), result).value,
+        };
+        self.builder.close(Region { guard, repeat: None, carried: vec![carried] });
+        result
+    }
+
     /// The same number in another type; see [`Op::Convert`].
     pub fn convert(self, to: Scalar) -> Self {
-        if self.scalar() == to { self } else { self.builder.define(Op::Convert(self.value), self.ty.with(to)) }
+        if self.scalar() == to {
+            self
+        } else {
+            self.builder.define(Op::Convert(self.value), self.ty.with(to))
+        }
     }
 
     /// The same bits in another type.
     pub fn bitcast(self, to: Scalar) -> Self {
-        if self.scalar() == to { self } else { self.builder.define(Op::Bitcast(self.value), self.ty.with(to)) }
+        if self.scalar() == to {
+            self
+        } else {
+            self.builder.define(Op::Bitcast(self.value), self.ty.with(to))
+        }
     }
 
     /// The bits of a float, as an integer.

@@ -34,7 +34,9 @@ impl Domain {
         let mut domain = Self { extents: Shape::new(), operands: layouts.iter().map(walk).collect(), reads };
         for dim in order {
             let continues = |(walk, layout): (&Walk, &Layout)| {
-                walk.strides.last().is_some_and(|&outer| Some(outer) == layout.strides[dim].checked_mul(shape[dim] as isize))
+                walk.strides
+                    .last()
+                    .is_some_and(|&outer| Some(outer) == layout.strides[dim].checked_mul(shape[dim] as isize))
             };
             let merges = domain.operands.iter().zip(layouts).all(continues);
             let outer = if merges { domain.extents.pop() } else { None };
@@ -76,7 +78,9 @@ impl Domain {
         let last = self.rank() - 1;
         let fastest = |walk: &Walk| {
             let moving = (0..=last).rev().filter(|&dim| walk.strides[dim] != 0);
-            moving.min_by_key(|&dim| walk.strides[dim].unsigned_abs()).filter(|&dim| dim != last && walk.strides[last] != 0)
+            moving
+                .min_by_key(|&dim| walk.strides[dim].unsigned_abs())
+                .filter(|&dim| dim != last && walk.strides[last] != 0)
         };
         let Some(dim) = self.operands.iter().find_map(fastest) else { return false };
         self.extents[dim..last].rotate_left(1);

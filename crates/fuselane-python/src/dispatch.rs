@@ -40,8 +40,15 @@ pub struct Spelling {
 impl Spelling {
     #[new]
     #[pyo3(signature = (operation=None, adapter=None, *, in_place=false, is_property=false))]
-    fn new(operation: Option<&str>, adapter: Option<Py<PyAny>>, in_place: bool, is_property: bool) -> PyResult<Self> {
-        let op = operation.map(|name| Op::named(name).ok_or_else(|| PyValueError::new_err(format!("there is no operation {name:?}"))));
+    fn new(
+        operation: Option<&str>,
+        adapter: Option<Py<PyAny>>,
+        in_place: bool,
+        is_property: bool,
+    ) -> PyResult<Self> {
+        let op = operation.map(|name| {
+            Op::named(name).ok_or_else(|| PyValueError::new_err(format!("there is no operation {name:?}")))
+        });
         Ok(Self { op: op.transpose()?, adapter, is_in_place: in_place, is_property })
     }
 
@@ -53,7 +60,12 @@ impl Spelling {
 }
 
 impl Spelling {
-    fn apply<'py>(&self, trace: &SharedTrace, arguments: &[Object<'py>], keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
+    fn apply<'py>(
+        &self,
+        trace: &SharedTrace,
+        arguments: &[Object<'py>],
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Object<'py>> {
         let mut keywords = keywords.filter(|keywords| !keywords.is_empty()).cloned();
         let mut target = arguments.first().filter(|_| self.is_in_place).cloned();
         if let Some(given) = &keywords
@@ -63,11 +75,16 @@ impl Spelling {
             rest.del_item(intern!(given.py(), "out"))?;
             keywords = Some(rest).filter(|rest| !rest.is_empty());
             // A ufunc's outputs come as a tuple.
-            target = Some(out.cast_exact::<PyTuple>().map_or(Ok(out.clone()), |outs| outs.get_item(0))?).filter(|out| !out.is_none());
+            target = Some(out.cast_exact::<PyTuple>().map_or(Ok(out.clone()), |outs| outs.get_item(0))?)
+                .filter(|out| !out.is_none());
         }
         let result = match (self.op, &self.adapter, arguments.first()) {
-            (Some(op), _, Some(first)) if keywords.is_none() && arguments.len() == op.arity() => operate(first.py(), trace, Ok(op), arguments)?,
-            (_, Some(adapter), Some(first)) => adapter.bind(first.py()).call(PyTuple::new(first.py(), arguments)?, keywords.as_ref())?,
+            (Some(op), _, Some(first)) if keywords.is_none() && takes(op, arguments.len()) => {
+                operate(first.py(), trace, Ok(op), arguments)?
+            }
+            (_, Some(adapter), Some(first)) => {
+                adapter.bind(first.py()).call(PyTuple::new(first.py(), arguments)?, keywords.as_ref())?
+            }
             _ => return Err(Unfusable::new_err("these arguments are not fused")),
         };
         let Some(target) = target else { return Ok(result) };
@@ -76,12 +93,19 @@ impl Spelling {
         {
             return Ok(result);
         }
-        let is_empty_out = |tensor: &Object<'py>| !self.is_in_place && tensor.call_method0("numel").and_then(|count| count.eq(0)).unwrap_or(false);
+        let is_empty_out = |tensor: &Object<'py>| {
+            !self.is_in_place && tensor.call_method0("numel").and_then(|count| count.eq(0)).unwrap_or(false)
+        };
         if is_empty_out(&target) {
             return Err(Unfusable::new_err("torch resizes an empty `out`"));
         }
         store(trace, &target, &result, Fit::Broadcast).map(|()| target)
     }
+}
+
+/// The last operands of `clamp` and `nan_to_num` may be left out.
+fn takes(op: Op, operands: usize) -> bool {
+    operands == op.arity() || (operands < op.arity() && matches!(op, Op::Clamp | Op::NanToNum))
 }
 
 fn trace_among(arguments: &[Object<'_>]) -> PyResult<SharedTrace> {
@@ -100,43 +124,56 @@ pub fn number(object: &Object<'_>) -> Option<Number> {
     }
 }
 
-/// The engine's form of an operand, and a proxy that must live as long as it is used.
-fn input<'py>(trace: &SharedTrace, object: &Object<'py>, kind: Kind) -> PyResult<(Input, Option<Object<'py>>)> {
+/// The engine's form of an operand. An untraced array gets a proxy, which `kept` holds while it is used.
+fn input<'py>(
+    trace: &SharedTrace,
+    object: &Object<'py>,
+    kind: Kind,
+    kept: &mut Vec<Object<'py>>,
+) -> PyResult<Input> {
     let py = object.py();
     if let Ok(proxy) = object.cast_exact::<Traced>() {
         return match proxy.get().trace.is(trace) {
-            true => Ok((Input::Value(proxy.get().value), None)),
-            false => input(trace, &proxy.get().escape(py)?, kind),
+            true => Ok(Input::Value(proxy.get().value)),
+            false => input(trace, &proxy.get().escape(py)?, kind, kept),
         };
     }
     if let Some(number) = number(object) {
-        return Ok((Input::Number(number), None));
+        return Ok(Input::Number(number));
     } else if object.is_none() {
-        return Ok((Input::Absent, None));
+        return Ok(Input::Absent);
     } else if let Some(memory) = memory_of(object)? {
         let value = trace.lock().map(|mut trace| {
             trace.is_replayable = false;
             trace.add_array(object.clone().unbind(), memory, true)
         })?;
-        return Ok((Input::Value(value), Some(Traced::new(py, trace, value, None)?)));
+        kept.push(Traced::new(py, trace, value, None)?);
+        return Ok(Input::Value(value));
     }
-    let (plain, dtype): (Object<'py>, Option<usize>) = helper(py, "as_number")?.call1((object, kind != Kind::Torch))?.extract()?;
+    let (plain, dtype): (Object<'py>, Option<usize>) =
+        helper(py, "as_number")?.call1((object, kind != Kind::Torch))?.extract()?;
     let number = number(&plain).ok_or_else(|| Unfusable::new_err("an integer has more than 64 bits"))?;
-    Ok((dtype.map_or(Input::Number(number), |dtype| Input::Scalar(number, DType::ALL[dtype])), None))
+    Ok(dtype.map_or(Input::Number(number), |dtype| Input::Scalar(number, DType::ALL[dtype])))
 }
 
 fn kind_among(objects: &[Object<'_>]) -> Kind {
-    objects.iter().find_map(|object| Some(object.cast_exact::<Traced>().ok()?.get().kind)).unwrap_or(Kind::NumPy)
+    objects
+        .iter()
+        .find_map(|object| Some(object.cast_exact::<Traced>().ok()?.get().kind))
+        .unwrap_or(Kind::NumPy)
 }
 
-fn operate<'py>(py: Python<'py>, trace: &SharedTrace, op: Result<Op, DType>, operands: &[Object<'py>]) -> PyResult<Object<'py>> {
-    let (kind, mut inputs, mut kept) = (kind_among(operands), SmallVec::new(), Vec::new());
-    for operand in operands {
-        let (input, proxy) = input(trace, operand, kind)?;
-        inputs.push(input);
-        kept.extend(proxy);
+fn operate<'py>(
+    py: Python<'py>,
+    trace: &SharedTrace,
+    op: Result<Op, DType>,
+    operands: &[Object<'py>],
+) -> PyResult<Object<'py>> {
+    let (kind, mut inputs, mut kept) = (kind_among(operands), [Input::Absent; 4], Vec::new());
+    for (place, operand) in inputs.iter_mut().zip(operands) {
+        *place = input(trace, operand, kind, &mut kept)?;
     }
-    let value = trace.lock()?.operate(py, op, inputs)?;
+    let value = trace.lock()?.operate(py, op, &mut inputs[..op.map_or(1, Op::arity)])?;
     Traced::new(py, trace, value, None)
 }
 
@@ -146,8 +183,10 @@ pub fn snapshot<'py>(trace: &SharedTrace, array: &Object<'py>) -> PyResult<Objec
 }
 
 pub fn store(trace: &SharedTrace, target: &Object<'_>, source: &Object<'_>, fit: Fit) -> PyResult<()> {
-    let kind = kind_among(&[target.clone(), source.clone()]);
-    let ((Input::Value(written), _target), (source, _source)) = (input(trace, target, kind)?, input(trace, source, kind)?) else {
+    let (kind, kept) = (kind_among(&[target.clone(), source.clone()]), &mut Vec::new());
+    let (Input::Value(written), source) =
+        (input(trace, target, kind, kept)?, input(trace, source, kind, kept)?)
+    else {
         return Err(Unfusable::new_err("the target is not an array"));
     };
     trace.lock()?.write(target.py(), written, source, fit)
@@ -169,10 +208,17 @@ pub fn cast(array: Object<'_>, dtype: usize) -> PyResult<Object<'_>> {
 
 /// A proxy's type code, shape, GPU, and whether it requires a gradient.
 #[pyfunction]
-pub fn describe<'py>(array: &Bound<'py, Traced>) -> PyResult<(usize, Bound<'py, PyTuple>, Option<u16>, bool)> {
+pub fn describe<'py>(
+    array: &Bound<'py, Traced>,
+) -> PyResult<(usize, Bound<'py, PyTuple>, Option<u16>, bool)> {
     let (trace, id) = (array.get().trace.lock()?, array.get().value);
     let value = &trace.values[id];
-    Ok((value.dtype as usize, PyTuple::new(array.py(), &value.shape)?, value.place.gpu, trace.requires_grad(id)))
+    Ok((
+        value.dtype as usize,
+        PyTuple::new(array.py(), &value.shape)?,
+        value.place.gpu,
+        trace.requires_grad(id),
+    ))
 }
 
 /// How the caller's library does it, on the real arguments.
@@ -192,20 +238,34 @@ impl<'py> Callee<'_, 'py> {
         }
     }
 
-    fn call(self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
+    fn call(
+        self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Object<'py>> {
         match self {
             Self::Function(function) => function.call(arguments, keywords),
-            Self::Method(name) => arguments.get_item(0)?.call_method(name, arguments.get_slice(1, arguments.len()), keywords),
+            Self::Method(name) => {
+                arguments.get_item(0)?.call_method(name, arguments.get_slice(1, arguments.len()), keywords)
+            }
             Self::Attribute(name) => arguments.get_item(0)?.getattr(name),
         }
     }
 }
 
 /// Records a call if the vocabulary of `library` has it, and otherwise breaks.
-pub fn dispatch<'py>(trace: &SharedTrace, library: Option<Kind>, callee: Callee<'_, 'py>, arguments: &[Object<'py>], keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
+pub fn dispatch<'py>(
+    trace: &SharedTrace,
+    library: Option<Kind>,
+    callee: Callee<'_, 'py>,
+    arguments: &[Object<'py>],
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Object<'py>> {
     let py = callee.key().py();
     let spelling = match library {
-        Some(kind) if trace.lock()?.is_recording() => Library::get(py, kind)?.vocabulary.bind(py).get_item(callee.key())?,
+        Some(kind) if trace.lock()?.is_recording() => {
+            Library::get(py, kind)?.vocabulary.bind(py).get_item(callee.key())?
+        }
         _ => None,
     };
     let mut reason = None;
@@ -213,7 +273,9 @@ pub fn dispatch<'py>(trace: &SharedTrace, library: Option<Kind>, callee: Callee<
         match spelling.cast_exact::<Spelling>()?.get().apply(trace, arguments, keywords) {
             Err(error) if error.is_instance_of::<Unfusable>(py) => reason = Some(error.value(py).to_string()),
             // The adapter has another signature, so this is a form that only the library knows, or a mistake.
-            Err(error) if error.is_instance_of::<PyTypeError>(py) && !error.is_instance_of::<FuselaneError>(py) => {
+            Err(error)
+                if error.is_instance_of::<PyTypeError>(py) && !error.is_instance_of::<FuselaneError>(py) =>
+            {
                 reason = Some("these arguments are not fused".to_owned());
             }
             outcome => return outcome,
@@ -223,7 +285,12 @@ pub fn dispatch<'py>(trace: &SharedTrace, library: Option<Kind>, callee: Callee<
 }
 
 /// Reports a break, or refuses it in a strict trace.
-pub fn note_break(py: Python<'_>, trace: &SharedTrace, what: impl FnOnce() -> PyResult<String>, reason: Option<String>) -> PyResult<()> {
+pub fn note_break(
+    py: Python<'_>,
+    trace: &SharedTrace,
+    what: impl FnOnce() -> PyResult<String>,
+    reason: Option<String>,
+) -> PyResult<()> {
     let (is_strict, report) = trace.lock().map(|mut trace| {
         trace.is_replayable = false;
         (trace.is_strict, trace.report.as_ref().map(|report| report.clone_ref(py)))
@@ -239,7 +306,13 @@ pub fn note_break(py: Python<'_>, trace: &SharedTrace, what: impl FnOnce() -> Py
 }
 
 /// Runs what is pending, lets the caller's library do the operation, and goes on with proxies for its results.
-fn break_out<'py>(trace: &SharedTrace, callee: Callee<'_, 'py>, arguments: &[Object<'py>], keywords: Option<&Bound<'py, PyDict>>, reason: Option<String>) -> PyResult<Object<'py>> {
+fn break_out<'py>(
+    trace: &SharedTrace,
+    callee: Callee<'_, 'py>,
+    arguments: &[Object<'py>],
+    keywords: Option<&Bound<'py, PyDict>>,
+    reason: Option<String>,
+) -> PyResult<Object<'py>> {
     let py = callee.key().py();
     let is_recording = trace.lock()?.is_recording();
     if is_recording {
@@ -248,7 +321,9 @@ fn break_out<'py>(trace: &SharedTrace, callee: Callee<'_, 'py>, arguments: &[Obj
     let (mut lent, mut untraced) = (Vec::<(Bound<'py, Traced>, Object<'py>)>::new(), Vec::new());
     let mut unwrap = |leaf: &Object<'py>| match leaf.cast_exact::<Traced>() {
         Ok(proxy) if proxy.get().trace.is(trace) => {
-            let known = lent.iter().rev().take(8).find(|(known, _)| known.is(proxy)).map(|(_, array)| array.clone());
+            trace.lock()?.check_visible_to_autograd(py, proxy.get().value)?;
+            let known =
+                lent.iter().rev().take(8).find(|(known, _)| known.is(proxy)).map(|(_, array)| array.clone());
             let array = known.map_or_else(|| trace.lock()?.real(py, proxy.get().value), Ok)?;
             lent.push((proxy.clone(), array.clone()));
             Ok(array)
@@ -260,7 +335,8 @@ fn break_out<'py>(trace: &SharedTrace, callee: Callee<'_, 'py>, arguments: &[Obj
         }
     };
     let both = (PyTuple::new(py, arguments)?, keywords).into_bound_py_any(py)?;
-    let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) = tree::map(&both, &mut unwrap)?.extract()?;
+    let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) =
+        tree::map(&both, &mut unwrap)?.extract()?;
     let result = callee.call(&arguments, keywords.as_ref())?;
     if !is_recording {
         return Ok(result);

@@ -1,12 +1,14 @@
 //! A fused function, and the path of a warm call.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
 
 use crate::errors::TraceError;
+use crate::gil::UnderGil;
 use crate::record::{self, Call};
 use crate::scope::{Fetched, Objects, Scope};
 use crate::settings::host_backend;
@@ -24,42 +26,54 @@ pub struct Fused {
     /// Whether `out=` is for fuselane, and not for the function.
     takes_out: bool,
     /// The newest first.
-    scopes: Mutex<Vec<Arc<Scope>>>,
+    scopes: UnderGil<RefCell<Vec<Rc<Scope>>>>,
 }
 
 #[pymethods]
 impl Fused {
     #[new]
     fn new(function: Py<PyAny>, strict: bool, takes_out: bool) -> Self {
-        Self { function, strict, takes_out, scopes: Mutex::default() }
+        Self { function, strict, takes_out, scopes: UnderGil::default() }
     }
 
     #[pyo3(signature = (*arguments, **keywords))]
-    fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+    fn __call__<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         self.call(arguments, keywords, None)
     }
 
     /// Traces a call, and appends what happens to `report`.
-    fn _explain<'py>(&self, report: &Bound<'py, PyList>, arguments: &Bound<'py, PyTuple>, keywords: &Bound<'py, PyDict>) -> PyResult<()> {
+    fn _explain<'py>(
+        &self,
+        report: &Bound<'py, PyList>,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: &Bound<'py, PyDict>,
+    ) -> PyResult<()> {
         self.call(arguments, Some(keywords), Some(report)).map(drop)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.function)?;
-        self.scopes.try_lock().map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
+        self.scopes
+            .try_borrow()
+            .map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
     }
 }
 
 impl Fused {
     #[inline]
-    fn scopes(&self) -> MutexGuard<'_, Vec<Arc<Scope>>> {
-        self.scopes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    fn call<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, report: Option<&Bound<'py, PyList>>) -> PyResult<Bound<'py, PyAny>> {
+    fn call<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        report: Option<&Bound<'py, PyList>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let py = arguments.py();
-        let (mut signature, mut objects, mut fetched) = (Signature::default(), Objects::new(), Fetched::new());
+        let (mut signature, mut objects, mut fetched) =
+            (Signature::default(), Objects::new(), Fetched::new());
         for (position, argument) in arguments.iter_borrowed().enumerate() {
             if signature.argument(&argument)? {
                 objects.push(position.into_bound_py_any(py)?);
@@ -79,7 +93,11 @@ impl Fused {
         let scope = self.scope(arguments, keywords, &objects, &mut fetched)?;
         let passed = signature.arrays.len();
         if scope.open_because.is_none() {
-            scope.data.iter().flat_map(|&number| &fetched[number]).try_for_each(|value| signature.data(value))?;
+            scope
+                .data
+                .iter()
+                .flat_map(|&number| &fetched[number])
+                .try_for_each(|value| signature.data(value))?;
             if report.is_none()
                 && signature.unusable.is_none()
                 && !signature.has_proxy
@@ -92,25 +110,48 @@ impl Fused {
         }
         let (keywords, out) = self.split_out(keywords)?;
         let function = self.function.bind(py);
-        record::record(Call { function, arguments, keywords, out, objects: &objects, passed, strict: self.strict, report }, &scope, &fetched, &signature)
+        record::record(
+            Call {
+                function,
+                arguments,
+                keywords,
+                out,
+                objects: &objects,
+                passed,
+                strict: self.strict,
+                report,
+            },
+            &scope,
+            &fetched,
+            &signature,
+        )
     }
 
     /// The scope whose guards hold, which is made if none does.
     #[inline]
-    fn scope<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, objects: &Objects<'py>, fetched: &mut Fetched<'py>) -> PyResult<Arc<Scope>> {
-        // A guard may run Python code, so the lock is not held over it.
-        let known = (0..MOST_SCOPES).map_while(|place| self.scopes().get(place).cloned());
+    fn scope<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        objects: &Objects<'py>,
+        fetched: &mut Fetched<'py>,
+    ) -> PyResult<Rc<Scope>> {
+        // A guard may run Python code, so the borrow is not held over it.
+        let known = (0..MOST_SCOPES).map_while(|place| self.scopes.borrow().get(place).cloned());
         for scope in known {
             if scope.holds(arguments, keywords, objects, fetched) {
                 return Ok(scope);
             }
         }
-        let scope = Arc::new(Scope::analyse(self.function.bind(arguments.py()), arguments, keywords, objects)?);
+        let scope =
+            Rc::new(Scope::analyse(self.function.bind(arguments.py()), arguments, keywords, objects)?);
         if !scope.holds(arguments, keywords, objects, fetched) {
-            return Err(TraceError::new_err("a value that the function reads changed while fuselane inspected it"));
+            return Err(TraceError::new_err(
+                "a value that the function reads changed while fuselane inspected it",
+            ));
         }
         let _oldest = {
-            let mut scopes = self.scopes();
+            let mut scopes = self.scopes.borrow_mut();
             scopes.insert(0, scope.clone());
             (scopes.len() > MOST_SCOPES).then(|| scopes.pop())
         };
@@ -118,10 +159,15 @@ impl Fused {
     }
 
     #[allow(clippy::type_complexity)]
-    fn split_out<'py>(&self, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<(Option<Bound<'py, PyDict>>, Option<Bound<'py, PyAny>>)> {
+    fn split_out<'py>(
+        &self,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<(Option<Bound<'py, PyDict>>, Option<Bound<'py, PyAny>>)> {
         let Some(keywords) = keywords else { return Ok((None, None)) };
         let name = intern!(keywords.py(), "out");
-        let Some(out) = keywords.get_item(name)?.filter(|_| self.takes_out) else { return Ok((Some(keywords.clone()), None)) };
+        let Some(out) = keywords.get_item(name)?.filter(|_| self.takes_out) else {
+            return Ok((Some(keywords.clone()), None));
+        };
         let rest = keywords.copy()?;
         rest.del_item(name)?;
         Ok((Some(rest), Some(out).filter(|out| !out.is_none())))
@@ -129,7 +175,12 @@ impl Fused {
 
     /// Inside another fused function, the body joins that trace. Proxies that have outlived theirs become arrays.
     #[cold]
-    fn call_on_proxies<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, report: Option<&Bound<'py, PyList>>) -> PyResult<Bound<'py, PyAny>> {
+    fn call_on_proxies<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        report: Option<&Bound<'py, PyList>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let py = arguments.py();
         let both = (arguments, keywords).into_bound_py_any(py)?;
         match crate::traced::first_in(&both)? {
@@ -145,7 +196,8 @@ impl Fused {
                 }
             }
             _ => {
-                let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) = crate::traced::real(&both)?.extract()?;
+                let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) =
+                    crate::traced::real(&both)?.extract()?;
                 self.call(&arguments, keywords.as_ref(), report)
             }
         }

@@ -7,6 +7,7 @@
 mod dispatch;
 mod errors;
 mod fused;
+mod gil;
 mod host;
 mod record;
 mod replay;

@@ -3,10 +3,11 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
+use smallvec::SmallVec;
 
 use crate::dispatch::{self, helper};
 use crate::errors::{FuselaneError, OutputError, ShapeError, Unfusable};
-use crate::host::{Memory, memory_of};
+use crate::host::{Kind, Library, Memory, memory_of};
 use crate::replay::{Recipe, Replay};
 use crate::scope::{Fetched, Objects, Scope};
 use crate::signature::Signature;
@@ -52,19 +53,32 @@ impl<'py> Mapper<'py> for Wrapper<'_, 'py> {
         if let Some(known) = self.lent.iter().find(|lent| lent.original.is(original)) {
             return known.working.clone();
         }
-        self.lent.push(Lent { original: original.clone(), items: tree::items(&working).unwrap_or_default(), working: working.clone() });
+        self.lent.push(Lent {
+            original: original.clone(),
+            items: tree::items(&working).unwrap_or_default(),
+            working: working.clone(),
+        });
         working
     }
 }
 
-pub fn record<'py>(call: Call<'_, 'py>, scope: &Scope, fetched: &Fetched<'py>, signature: &Signature<'py>) -> PyResult<Bound<'py, PyAny>> {
+pub fn record<'py>(
+    call: Call<'_, 'py>,
+    scope: &Scope,
+    fetched: &Fetched<'py>,
+    signature: &Signature<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
     let py = call.function.py();
     fuselane::engine::count_trace();
     let mut is_sealed = scope.open_because.is_none() && !signature.has_proxy && signature.unusable.is_none();
     for object in &signature.named {
         is_sealed = is_sealed && tree::is_constant(object)?;
     }
-    let trace = SharedTrace::new(Trace::new(call.strict, is_sealed, call.report.map(|report| report.clone().unbind())));
+    let trace = SharedTrace::new(Trace::new(
+        call.strict,
+        is_sealed,
+        call.report.map(|report| report.clone().unbind()),
+    ));
     if let Some(report) = call.report {
         let otherwise = (!is_sealed).then_some("is given a value that cannot be watched");
         report.append(("retraces", scope.open_because.as_deref().or(otherwise)))?;
@@ -81,9 +95,13 @@ pub fn record<'py>(call: Call<'_, 'py>, scope: &Scope, fetched: &Fetched<'py>, s
     if changed.is_empty() && trace.lock()?.is_replayable && call.report.is_none() {
         recipe = recipe_of(&result, &trace, 0)?;
     }
-    for Lent { original, working, .. } in changed.into_iter().filter(|lent| !lent.original.is(&lent.working)) {
+    for Lent { original, working, .. } in changed.into_iter().filter(|lent| !lent.original.is(&lent.working))
+    {
         original.call_method0(intern!(py, "clear"))?;
-        original.call_method1(if original.is_instance_of::<PyDict>() { "update" } else { "extend" }, (real(&working)?,))?;
+        original.call_method1(
+            if original.is_instance_of::<PyDict>() { "update" } else { "extend" },
+            (real(&working)?,),
+        )?;
     }
     let mut value = real(&result)?;
     drop(result);
@@ -93,7 +111,8 @@ pub fn record<'py>(call: Call<'_, 'py>, scope: &Scope, fetched: &Fetched<'py>, s
         value = helper(py, "settle")?.call1((value, call.function, call.arguments, call.keywords))?;
     }
     if let Some(result) = recipe {
-        let _named = signature.named.iter().chain(&signature.types).map(|object| object.clone().unbind()).collect();
+        let _named =
+            signature.named.iter().chain(&signature.types).map(|object| object.clone().unbind()).collect();
         let (steps, settings, exclusive) = trace.lock()?.take_recording(signature.arrays.len());
         scope.remember(&signature.key, Replay { steps, result, settings, exclusive, _named });
     }
@@ -101,14 +120,29 @@ pub fn record<'py>(call: Call<'_, 'py>, scope: &Scope, fetched: &Fetched<'py>, s
 }
 
 /// Runs the function on proxies. Returns its result, and the lent containers that it changed.
-fn run<'py>(call: &Call<'_, 'py>, scope: &Scope, is_sealed: bool, fetched: &Fetched<'py>, signature: &Signature<'py>, trace: &SharedTrace) -> PyResult<(Bound<'py, PyAny>, Vec<Lent<'py>>)> {
+fn run<'py>(
+    call: &Call<'_, 'py>,
+    scope: &Scope,
+    is_sealed: bool,
+    fetched: &Fetched<'py>,
+    signature: &Signature<'py>,
+    trace: &SharedTrace,
+) -> PyResult<(Bound<'py, PyAny>, Vec<Lent<'py>>)> {
     let py = call.function.py();
     let mut strangers: Vec<_> = signature.unusable.iter().chain(&signature.named).cloned().collect();
     for place in call.objects {
-        strangers.extend(call.arguments.as_any().get_item(place).ok().or_else(|| call.keywords.as_ref()?.get_item(place).ok()?));
+        strangers.extend(
+            call.arguments
+                .as_any()
+                .get_item(place)
+                .ok()
+                .or_else(|| call.keywords.as_ref()?.get_item(place).ok()?),
+        );
     }
     for stranger in strangers.iter().filter(|stranger| !tree::is_plain(stranger)) {
-        if let Some(what) = helper(py, "describe_unusable")?.call1((stranger,))?.extract::<Option<String>>()? {
+        if let Some(what) =
+            helper(py, "describe_unusable")?.call1((stranger,))?.extract::<Option<String>>()?
+        {
             dispatch::note_break(py, trace, || Ok(what), None)?;
         }
     }
@@ -116,24 +150,41 @@ fn run<'py>(call: &Call<'_, 'py>, scope: &Scope, is_sealed: bool, fetched: &Fetc
     // An open function may change what it captures at any time, unseen, and with it any argument that is the same memory.
     let mut captured: Vec<Memory> = Vec::new();
     if !is_sealed {
+        if signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch) {
+            let adapter = Library::get(py, Kind::Torch)?.adapter.bind(py);
+            trace.lock()?.had_gradients =
+                adapter.call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()?;
+        }
         for value in scope.data.iter().flat_map(|&number| &fetched[number]) {
             captured.extend(memory_of(value)?);
         }
     }
-    let mut wrapper = Wrapper { signature, proxies: Vec::with_capacity(signature.arrays.len()), lent: Vec::new() };
-    for (slot, (object, memory)) in signature.arrays.iter().enumerate() {
-        let is_volatile = slot < call.passed && captured.iter().any(|other| other.overlaps(memory));
-        let value = trace.lock()?.add_array(object.clone().unbind(), memory.clone(), is_volatile);
+    let mut wrapper =
+        Wrapper { signature, proxies: Vec::with_capacity(signature.arrays.len()), lent: Vec::new() };
+    for (slot, array) in signature.arrays.iter().enumerate() {
+        let memory = signature.memory(slot);
+        let is_volatile = slot < call.passed && captured.iter().any(|other| other.overlaps(&memory));
+        let value = trace.lock()?.add_array(array.object.clone().unbind(), memory, is_volatile);
         wrapper.proxies.push(Traced::new(py, trace, value, None)?);
     }
 
     let mut function = call.function.clone();
-    let mut arguments = tree::map(call.arguments, &mut wrapper)?.cast_into::<PyTuple>()?;
-    let mut keywords = call.keywords.as_ref().map(|keywords| PyResult::Ok(tree::map(keywords, &mut wrapper)?.cast_into::<PyDict>()?)).transpose()?;
+    let arguments = call
+        .arguments
+        .iter()
+        .map(|argument| tree::map(&argument, &mut wrapper))
+        .collect::<PyResult<SmallVec<[_; 4]>>>()?;
+    let mut arguments = PyTuple::new(py, arguments)?;
+    let mut keywords = call
+        .keywords
+        .as_ref()
+        .map(|keywords| PyResult::Ok(tree::map(keywords, &mut wrapper)?.cast_into::<PyDict>()?))
+        .transpose()?;
     if let Some(rebuild) = scope.rebuild.as_ref().filter(|_| is_sealed) {
         let mut values: Vec<_> = fetched.to_vec();
         for &number in &scope.data {
-            values[number] = values[number].as_ref().map(|value| tree::map(value, &mut wrapper)).transpose()?;
+            values[number] =
+                values[number].as_ref().map(|value| tree::map(value, &mut wrapper)).transpose()?;
         }
         (function, arguments, keywords) = rebuild.bind(py).call1((values, arguments, keywords))?.extract()?;
     }
@@ -149,17 +200,33 @@ fn run<'py>(call: &Call<'_, 'py>, scope: &Scope, is_sealed: bool, fetched: &Fetc
 }
 
 /// Writes a function's results to the arrays of `out=`.
-pub fn write_out<'py>(trace: &SharedTrace, result: Bound<'py, PyAny>, out: &Bound<'py, PyAny>) -> PyResult<()> {
+pub fn write_out<'py>(
+    trace: &SharedTrace,
+    result: Bound<'py, PyAny>,
+    out: &Bound<'py, PyAny>,
+) -> PyResult<()> {
     let py = out.py();
-    let [results, targets] = [&result, out].map(|side| tree::items(side).filter(|_| !side.is_instance_of::<PyDict>()).unwrap_or_else(|| vec![side.clone()]));
+    let [results, targets] = [&result, out].map(|side| {
+        tree::items(side).filter(|_| !side.is_instance_of::<PyDict>()).unwrap_or_else(|| vec![side.clone()])
+    });
     drop(result);
     if results.len() != targets.len() {
-        return Err(ShapeError::new_err(format!("the function has {} results, but `out` has {} arrays", results.len(), targets.len())));
+        return Err(ShapeError::new_err(format!(
+            "the function has {} results, but `out` has {} arrays",
+            results.len(),
+            targets.len()
+        )));
     }
     let write = || {
         // Every result is read before any is written.
-        let copies = results.into_iter().map(|result| dispatch::snapshot(trace, &result)).collect::<PyResult<Vec<_>>>()?;
-        copies.iter().zip(&targets).try_for_each(|(copy, target)| dispatch::store(trace, target, copy, crate::trace::Fit::Exact))
+        let copies = results
+            .into_iter()
+            .map(|result| dispatch::snapshot(trace, &result))
+            .collect::<PyResult<Vec<_>>>()?;
+        copies
+            .iter()
+            .zip(&targets)
+            .try_for_each(|(copy, target)| dispatch::store(trace, target, copy, crate::trace::Fit::Exact))
     };
     write().map_err(|error| match error.is_instance_of::<Unfusable>(py) {
         true => OutputError::new_err(format!("cannot write the result to `out`: {}", error.value(py))),
@@ -171,17 +238,23 @@ pub fn write_out<'py>(trace: &SharedTrace, result: Bound<'py, PyAny>, out: &Boun
 fn recipe_of(result: &Bound<'_, PyAny>, trace: &SharedTrace, depth: usize) -> PyResult<Option<Recipe>> {
     if let Ok(proxy) = result.cast_exact::<Traced>() {
         let proxy = proxy.get();
-        return Ok(if proxy.trace.is(trace) { trace.lock()?.recipe(result.py(), proxy.value).ok() } else { None });
+        return Ok(if proxy.trace.is(trace) {
+            trace.lock()?.recipe(result.py(), proxy.value).ok()
+        } else {
+            None
+        });
     }
     let Some(items) = tree::items(result).filter(|_| depth < tree::MOST_DEPTH) else {
         return Ok(tree::is_constant(result)?.then(|| Recipe::Constant(result.clone().unbind())));
     };
-    let items = items.iter().map(|item| recipe_of(item, trace, depth + 1)).collect::<PyResult<Option<Vec<_>>>>()?;
+    let items =
+        items.iter().map(|item| recipe_of(item, trace, depth + 1)).collect::<PyResult<Option<Vec<_>>>>()?;
     Ok(items.map(|items| Recipe::Container(result.get_type().unbind(), items)))
 }
 
 /// Native code that insists on a real array names the proxy's type, which means nothing to its user.
 fn with_hint(py: Python<'_>, error: PyErr) -> PyErr {
-    let hinted = error.value(py).into_bound_py_any(py).and_then(|value| helper(py, "with_hint")?.call1((value,)));
+    let hinted =
+        error.value(py).into_bound_py_any(py).and_then(|value| helper(py, "with_hint")?.call1((value,)));
     hinted.ok().filter(|hinted| !hinted.is_none()).map_or(error, PyErr::from_value)
 }

@@ -13,18 +13,31 @@ pub enum Recipe {
     /// The array in this slot.
     Slot(usize),
     /// `function(source, argument)`: a view that the caller's library makes.
-    Derived { source: Box<Recipe>, function: Py<PyAny>, argument: Py<PyAny> },
+    Derived {
+        source: Box<Recipe>,
+        function: Py<PyAny>,
+        argument: Py<PyAny>,
+    },
     Constant(Py<PyAny>),
     Container(Py<PyType>, Vec<Recipe>),
 }
 
 impl Recipe {
-    pub fn make<'py>(&self, py: Python<'py>, slot: &impl Fn(usize) -> Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    pub fn make<'py>(
+        &self,
+        py: Python<'py>,
+        slot: &impl Fn(usize) -> Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         match self {
             Self::Slot(number) => Ok(slot(*number)),
-            Self::Derived { source, function, argument } => function.bind(py).call1((source.make(py, slot)?, argument)),
+            Self::Derived { source, function, argument } => {
+                function.bind(py).call1((source.make(py, slot)?, argument))
+            }
             Self::Constant(constant) => Ok(constant.bind(py).clone()),
-            Self::Container(ty, items) => tree::build(ty.bind(py), items.iter().map(|item| item.make(py, slot)).collect::<PyResult<_>>()?),
+            Self::Container(ty, items) => tree::build(
+                ty.bind(py),
+                items.iter().map(|item| item.make(py, slot)).collect::<PyResult<_>>()?,
+            ),
         }
     }
 }
@@ -54,24 +67,44 @@ impl Replay {
                 return Ok(false);
             }
         }
-        let arrays = || signature.arrays.iter().map(|(_, memory)| memory).enumerate();
-        let is_alone = |&slot: &usize| arrays().all(|(other, memory)| other == slot || !memory.overlaps(&signature.arrays[slot].1));
+        if self.exclusive.is_empty() {
+            return Ok(true);
+        }
+        let memories: SmallVec<[_; 4]> =
+            (0..signature.arrays.len()).map(|slot| signature.memory(slot)).collect();
+        let is_alone = |&slot: &usize| {
+            memories
+                .iter()
+                .enumerate()
+                .all(|(other, memory)| other == slot || !memory.overlaps(&memories[slot]))
+        };
         Ok(self.exclusive.iter().all(is_alone))
     }
 
     /// # Safety
     /// `signature` must have the key that this replay was stored under, and [`holds`](Self::holds) must be true.
     #[inline]
-    pub unsafe fn run<'py>(&self, py: Python<'py>, signature: &Signature<'py>) -> PyResult<Bound<'py, PyAny>> {
+    pub unsafe fn run<'py>(
+        &self,
+        py: Python<'py>,
+        signature: &Signature<'py>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let given = &signature.arrays[..];
         let mut made: SmallVec<[Located<'py>; 4]> = SmallVec::new();
-        let object = |made: &[Located<'py>], slot: usize| given.get(slot).map_or_else(|| &made[slot - given.len()].0, |(object, _)| object).clone();
+        let object = |made: &[Located<'py>], slot: usize| {
+            given.get(slot).map_or_else(|| &made[slot - given.len()].0, |array| &array.object).clone()
+        };
         for step in &self.steps {
-            let mut addresses = step.addresses(|slot| given.get(slot).map_or_else(|| made[slot - given.len()].1, |(_, memory)| memory.address));
+            let mut addresses = step.addresses(|slot| {
+                given.get(slot).map_or_else(|| made[slot - given.len()].1, |array| array.header.address)
+            });
             // SAFETY: the key pins each array's layout, place and writability to those that the trace checked.
             unsafe { step.run(py, &mut addresses, |fresh| made.push(fresh))? };
             step.mark_written(py, |slot| object(&made, slot))?;
         }
-        self.result.make(py, &|slot| object(&made, slot))
+        match self.result {
+            Recipe::Slot(slot) => Ok(object(&made, slot)),
+            _ => self.result.make(py, &|slot| object(&made, slot)),
+        }
     }
 }

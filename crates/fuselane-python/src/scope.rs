@@ -2,7 +2,8 @@
 //!
 //! `fuselane._analysis` reads the bytecode and lists the fetches; this module repeats them on every call.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -53,15 +54,25 @@ pub struct Scope {
     pub open_because: Option<String>,
     /// Rebuilds a sealed function around proxies for the arrays that it captures, if there are any.
     pub rebuild: Option<Py<PyAny>>,
-    replays: Mutex<FxHashMap<Box<[u64]>, Arc<Replay>>>,
+    replays: RefCell<FxHashMap<Box<[u64]>, Rc<Replay>>>,
 }
 
 impl Scope {
-    pub fn analyse<'py>(function: &Bound<'py, PyAny>, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, objects: &Objects<'py>) -> PyResult<Self> {
+    pub fn analyse<'py>(
+        function: &Bound<'py, PyAny>,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        objects: &Objects<'py>,
+    ) -> PyResult<Self> {
         type Listed<'py> = (String, Bound<'py, PyAny>, bool, Py<PyAny>, String, Py<PyAny>);
         static ANALYSE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let py = function.py();
-        let analysis = ANALYSE.import(py, "fuselane._analysis", "analyse")?.call1((function, arguments, keywords, PyList::new(py, objects)?))?;
+        let analysis = ANALYSE.import(py, "fuselane._analysis", "analyse")?.call1((
+            function,
+            arguments,
+            keywords,
+            PyList::new(py, objects)?,
+        ))?;
         let (listed, open_because, rebuild): (Vec<Listed<'py>>, _, _) = analysis.extract()?;
         let fetch = |(source, parent, is_attribute, key, check, expected): Listed<'py>| {
             let parent = match &*source {
@@ -81,17 +92,26 @@ impl Scope {
             Ok(Fetch { parent, is_attribute, key, check })
         };
         let fetches: Vec<Fetch> = listed.into_iter().map(fetch).collect::<PyResult<_>>()?;
-        let data = (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
+        let data =
+            (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
         let objects = objects.iter().map(|object| object.clone().unbind()).collect();
-        Ok(Self { objects, fetches, data, open_because, rebuild, replays: Mutex::default() })
+        Ok(Self { objects, fetches, data, open_because, rebuild, replays: RefCell::default() })
     }
 
     /// Repeats the fetches into `fetched`, and says whether every guard holds.
     #[inline]
-    pub fn holds<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>, objects: &Objects<'py>, fetched: &mut Fetched<'py>) -> bool {
+    pub fn holds<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        objects: &Objects<'py>,
+        fetched: &mut Fetched<'py>,
+    ) -> bool {
         let py = arguments.py();
         fetched.clear();
-        if self.objects.len() != objects.len() || !self.objects.iter().zip(objects).all(|(known, found)| found.eq(known).unwrap_or(false)) {
+        if self.objects.len() != objects.len()
+            || !self.objects.iter().zip(objects).all(|(known, found)| found.eq(known).unwrap_or(false))
+        {
             return false;
         }
         for Fetch { parent, is_attribute, key, check } in &self.fetches {
@@ -103,13 +123,17 @@ impl Scope {
             };
             let Some(parent) = parent else { return false };
             let value = match parent.cast_exact::<PyDict>() {
-                _ if *is_attribute => parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok(),
+                _ if *is_attribute => {
+                    parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok()
+                }
                 Ok(dict) => dict.get_item(key).ok().flatten(),
                 Err(_) => parent.get_item(key).ok(),
             };
             let holds = match (check, &value) {
                 (Check::Is(expected), Some(value)) => value.is(expected),
-                (Check::HasType(ty) | Check::Data(ty), Some(value)) => value.get_type_ptr().cast() == ty.as_ptr(),
+                (Check::HasType(ty) | Check::Data(ty), Some(value)) => {
+                    value.get_type_ptr().cast() == ty.as_ptr()
+                }
                 (Check::Empty, Some(value)) => value.is_truthy().is_ok_and(|has_items| !has_items),
                 (check, value) => matches!((check, value), (Check::Missing, None)),
             };
@@ -122,21 +146,16 @@ impl Scope {
     }
 
     #[inline]
-    fn replays(&self) -> MutexGuard<'_, FxHashMap<Box<[u64]>, Arc<Replay>>> {
-        self.replays.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    pub fn replay(&self, key: &[u64]) -> Option<Arc<Replay>> {
-        self.replays().get(key).cloned()
+    pub fn replay(&self, key: &[u64]) -> Option<Rc<Replay>> {
+        self.replays.borrow().get(key).cloned()
     }
 
     pub fn remember(&self, key: &[u64], replay: Replay) {
-        // What the cache gives up is dropped after the lock, because dropping may run Python code.
+        // What the cache gives up is dropped after the borrow, because dropping may run Python code.
         let _given_up = {
-            let mut replays = self.replays();
+            let mut replays = self.replays.borrow_mut();
             let all = (replays.len() >= MOST_REPLAYS).then(|| std::mem::take(&mut *replays));
-            (all, replays.insert(key.into(), Arc::new(replay)))
+            (all, replays.insert(key.into(), Rc::new(replay)))
         };
     }
 

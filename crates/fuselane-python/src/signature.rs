@@ -5,7 +5,7 @@ use pyo3::types::{PyBool, PyFloat, PyInt};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::host::{Library, Memory};
+use crate::host::{Header, Library, Memory};
 use crate::traced::Traced;
 use crate::tree;
 
@@ -24,11 +24,19 @@ enum Tag {
     Separator,
 }
 
+/// An array of the call.
+pub struct Given<'py> {
+    pub object: Bound<'py, PyAny>,
+    pub header: Header,
+    /// Where the key holds its sizes and strides, in pairs.
+    dimensions: std::ops::Range<usize>,
+}
+
 #[derive(Default)]
 pub struct Signature<'py> {
     pub key: SmallVec<[u64; 32]>,
     /// The distinct arrays, in the order met: the first slots of the call.
-    pub arrays: SmallVec<[(Bound<'py, PyAny>, Memory); 4]>,
+    pub arrays: SmallVec<[Given<'py>; 4]>,
     later_arrays: Option<FxHashMap<usize, usize>>,
     /// The objects whose addresses are in the key. A stored key holds them, so that the addresses stay theirs.
     pub named: SmallVec<[Bound<'py, PyAny>; 2]>,
@@ -54,7 +62,7 @@ impl<'py> Signature<'py> {
 
     #[inline]
     pub fn slot_of(&self, object: &Bound<'py, PyAny>) -> Option<usize> {
-        let early = self.arrays.iter().take(FEW_ARRAYS).position(|(known, _)| known.is(object));
+        let early = self.arrays.iter().take(FEW_ARRAYS).position(|known| known.object.is(object));
         early.or_else(|| self.later_arrays.as_ref()?.get(&(object.as_ptr() as usize)).copied())
     }
 
@@ -64,25 +72,36 @@ impl<'py> Signature<'py> {
             self.tag(Tag::Repeat, slot as u64);
             return Ok(());
         }
-        let Some(memory) = library.read(object)? else {
+        // `isinstance` can tell a parameter from a tensor.
+        self.tag(Tag::Array, object.get_type_ptr() as u64);
+        let first = self.key.len() + 1;
+        self.key.push(0);
+        let header = library.inspect(object, |size, stride| {
+            self.key.push(size as u64);
+            self.key.push(stride as u64);
+        })?;
+        let Some(header @ Header { place, dtype, requires_grad, is_read_only, .. }) = header else {
             self.unusable = Some(object.clone());
             return Ok(());
         };
-        let Memory { place, layout, requires_grad, is_read_only, .. } = &memory;
-        let flags = place.kind as u64 | u64::from(*requires_grad) << 2 | u64::from(*is_read_only) << 3;
-        let gpu = place.gpu.map_or(0, |gpu| u64::from(gpu) + 1);
-        self.tag(Tag::Array, flags | (layout.dtype as u64) << 8 | gpu << 16 | (layout.shape.len() as u64) << 36);
-        // `isinstance` can tell a parameter from a tensor.
-        self.key.push(object.get_type_ptr() as u64);
-        for (&size, &stride) in layout.shape.iter().zip(&layout.strides) {
-            self.key.push(size as u64);
-            self.key.push(stride as u64);
-        }
+        let (dimensions, gpu) = (first..self.key.len(), place.gpu.map_or(0, |gpu| u64::from(gpu) + 1));
+        let flags = u64::from(requires_grad) | u64::from(is_read_only) << 1;
+        self.key[first - 1] = flags | (dtype as u64) << 8 | gpu << 16 | (dimensions.len() as u64) << 36;
         if self.arrays.len() >= FEW_ARRAYS {
             self.later_arrays.get_or_insert_default().insert(object.as_ptr() as usize, self.arrays.len());
         }
-        self.arrays.push((object.clone(), memory));
+        self.arrays.push(Given { object: object.clone(), header, dimensions });
         Ok(())
+    }
+
+    /// The memory of the array in a slot.
+    pub fn memory(&self, slot: usize) -> Memory {
+        let Given { header, dimensions, .. } = &self.arrays[slot];
+        let pairs = self.key[dimensions.clone()].chunks(2);
+        header.with(
+            pairs.clone().map(|pair| pair[0] as usize).collect(),
+            pairs.map(|pair| pair[1] as isize).collect(),
+        )
     }
 
     /// Adds an argument. Returns true for an object whose attributes the scope must watch.
@@ -103,7 +122,8 @@ impl<'py> Signature<'py> {
         if let Ok(float) = object.cast_exact::<PyFloat>() {
             self.tag(Tag::Float, 0);
             self.key.push(float.value().to_bits());
-        } else if let Some(int) = object.cast_exact::<PyInt>().ok().and_then(|int| int.extract::<i64>().ok()) {
+        } else if let Some(int) = object.cast_exact::<PyInt>().ok().and_then(|int| int.extract::<i64>().ok())
+        {
             self.tag(Tag::Int, 0);
             self.key.push(int as u64);
         } else if object.is_none() || object.is_exact_instance_of::<PyBool>() {

@@ -1,7 +1,8 @@
 //! One run of a program on a caller's arrays. A trace and its replays share this.
 
+use std::cell::RefCell;
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::rc::Rc;
 
 use fuselane::engine::{Context, Placement, Program, Stream};
 use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, Strides};
@@ -11,6 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use crate::errors::from_engine;
+use crate::gil::UnderGil;
 use crate::host::{Allocator, Kind, Library, Place, Threads};
 
 const MOST_PLANS: usize = 2048;
@@ -29,12 +31,18 @@ pub struct Plan {
 
 impl Plan {
     /// The plan for these shapes and strides, from the cache if it is there.
-    pub fn find(py: Python<'_>, place: Place, graph: &Graph, inputs: &[Strides], results: &[(NodeId, Placement)]) -> PyResult<Arc<Self>> {
-        static PLANS: Mutex<FxHashMap<u64, Arc<Plan>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
-        let plans = || PLANS.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn find(
+        py: Python<'_>,
+        place: Place,
+        graph: &Graph,
+        inputs: &[Strides],
+        results: &[(NodeId, Placement)],
+    ) -> PyResult<Rc<Self>> {
+        static PLANS: UnderGil<RefCell<FxHashMap<u64, Rc<Plan>>>> =
+            UnderGil(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
         let backend = place.backend()?;
-        let hash = FxBuildHasher.hash_one((place, backend, graph.nodes(), inputs, results));
-        let known = plans().get(&hash).cloned();
+        let hash = FxBuildHasher.hash_one((place, backend.code(), graph.fingerprint(), inputs, results));
+        let known = PLANS.borrow().get(&hash).cloned();
         if let Some(plan) = known
             && (plan.place, plan.program.backend()) == (place, backend)
             && (plan.program.graph().nodes(), plan.program.results()) == (graph.nodes(), results)
@@ -46,12 +54,17 @@ impl Plan {
         let dialect = if place.kind == Kind::Torch { Dialect::default() } else { Dialect::NumPy };
         let program = Program::new(backend, dialect, graph, inputs, results).map_err(from_engine)?;
         let library = Library::get(py, place.kind)?;
-        let fresh = program.outputs().iter().zip(results).filter(|(_, (_, placement))| *placement == Placement::Natural);
-        let allocators = fresh.map(|(layout, _)| library.allocator(py, layout, place.gpu)).collect::<PyResult<_>>()?;
-        let plan = Arc::new(Self { program, place, library, allocators });
-        // What the cache gives up is dropped after the lock, because dropping may run Python code.
+        let fresh = program
+            .outputs()
+            .iter()
+            .zip(results)
+            .filter(|(_, (_, placement))| !matches!(placement, Placement::Existing(_)));
+        let allocators =
+            fresh.map(|(layout, _)| library.allocator(py, layout, place.gpu)).collect::<PyResult<_>>()?;
+        let plan = Rc::new(Self { program, place, library, allocators });
+        // What the cache gives up is dropped after the borrow, because dropping may run Python code.
         let _given_up = {
-            let mut plans = plans();
+            let mut plans = PLANS.borrow_mut();
             let all = (plans.len() >= MOST_PLANS).then(|| std::mem::take(&mut *plans));
             (all, plans.insert(hash, plan.clone()))
         };
@@ -64,7 +77,7 @@ pub type Located<'py> = (Bound<'py, PyAny>, usize);
 
 /// A plan, with the *slots* of its arrays: their numbers among all arrays of the call.
 pub struct Step {
-    pub plan: Arc<Plan>,
+    pub plan: Rc<Plan>,
     pub scalars: SmallVec<[u64; 8]>,
     pub inputs: SmallVec<[usize; 4]>,
     /// The slot and byte offset of each existing output. These come before the fresh ones.
@@ -77,7 +90,9 @@ impl Step {
     pub fn addresses(&self, address: impl Fn(usize) -> usize) -> SmallVec<[usize; 8]> {
         let mut addresses = SmallVec::new();
         self.inputs.iter().for_each(|&slot| addresses.push(address(slot)));
-        self.targets.iter().for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
+        self.targets
+            .iter()
+            .for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
         addresses
     }
 
@@ -87,7 +102,12 @@ impl Step {
     /// `addresses` must be those of arrays that the caller keeps alive, with the plan's layouts and place; the
     /// targets among them must be writable, and must not overlap each other. `keep` must keep its arrays alive.
     #[inline]
-    pub unsafe fn run<'py>(&self, py: Python<'py>, addresses: &mut SmallVec<[usize; 8]>, mut keep: impl FnMut(Located<'py>)) -> PyResult<()> {
+    pub unsafe fn run<'py>(
+        &self,
+        py: Python<'py>,
+        addresses: &mut SmallVec<[usize; 8]>,
+        mut keep: impl FnMut(Located<'py>),
+    ) -> PyResult<()> {
         let Plan { program, place, library, allocators } = &*self.plan;
         for allocator in allocators {
             let fresh = allocator.allocate(py)?;
@@ -96,22 +116,35 @@ impl Step {
         }
         let scratch = match program.scratch_bytes(addresses).map_err(from_engine)? {
             0 => None,
-            bytes => Some(library.allocator(py, &Layout::contiguous(DType::Int64, &[bytes.div_ceil(8)]), place.gpu)?.allocate(py)?),
+            bytes => Some(
+                library
+                    .allocator(py, &Layout::contiguous(DType::Int64, &[bytes.div_ceil(8)]), place.gpu)?
+                    .allocate(py)?,
+            ),
         };
         let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;
-        let threads = if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
-        let (addresses, scalars, scratch) = (&addresses[..], &self.scalars[..], scratch.as_ref().map(|&(_, address)| address));
+        let threads =
+            if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
+        let (addresses, scalars, scratch) =
+            (&addresses[..], &self.scalars[..], scratch.as_ref().map(|&(_, address)| address));
         // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
         // in the order of the stream that the kernels are queued on.
-        let run = || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
+        let run =
+            || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
         if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine)
     }
 
     /// Tells autograd of each write, so that it notices a changed tensor.
     #[inline]
-    pub fn mark_written<'py>(&self, py: Python<'py>, object: impl Fn(usize) -> Bound<'py, PyAny>) -> PyResult<()> {
+    pub fn mark_written<'py>(
+        &self,
+        py: Python<'py>,
+        object: impl Fn(usize) -> Bound<'py, PyAny>,
+    ) -> PyResult<()> {
         let mut targets = self.targets.iter().filter(|_| self.plan.place.kind == Kind::Torch);
         let adapter = self.plan.library.adapter.bind(py);
-        targets.try_for_each(|&(slot, _)| adapter.call_method1(intern!(py, "mark_written"), (object(slot),)).map(drop))
+        targets.try_for_each(|&(slot, _)| {
+            adapter.call_method1(intern!(py, "mark_written"), (object(slot),)).map(drop)
+        })
     }
 }

@@ -38,7 +38,12 @@ impl Drop for Traced {
 
 impl Traced {
     #[allow(clippy::new_ret_no_self)]
-    pub fn new<'py>(py: Python<'py>, trace: &SharedTrace, value: ValueId, source: Option<Py<Self>>) -> Outcome<'py> {
+    pub fn new<'py>(
+        py: Python<'py>,
+        trace: &SharedTrace,
+        value: ValueId,
+        source: Option<Py<Self>>,
+    ) -> Outcome<'py> {
         let kind = trace.lock()?.values[value].place.kind;
         Self { trace: trace.clone(), value, kind, _source: source }.into_bound_py_any(py)
     }
@@ -58,7 +63,9 @@ impl Traced {
 /// `object`, with a real array in the place of each proxy.
 #[pyfunction]
 pub fn real<'py>(object: &Object<'py>) -> Outcome<'py> {
-    tree::map(object, &mut |leaf: &Object<'py>| leaf.cast_exact::<Traced>().map_or(Ok(leaf.clone()), |proxy| proxy.get().escape(leaf.py())))
+    tree::map(object, &mut |leaf: &Object<'py>| {
+        leaf.cast_exact::<Traced>().map_or(Ok(leaf.clone()), |proxy| proxy.get().escape(leaf.py()))
+    })
 }
 
 /// A proxy within `object`; one of a trace that is under way, if there is one.
@@ -76,7 +83,12 @@ pub fn first_in<'py>(object: &Object<'py>) -> PyResult<Option<Bound<'py, Traced>
 }
 
 /// A call of a library's function, which has found a proxy among its arguments.
-fn library_call<'py>(caller: Kind, function: &Object<'py>, arguments: &Bound<'py, PyTuple>, keywords: Keywords<'_, 'py>) -> Outcome<'py> {
+fn library_call<'py>(
+    caller: Kind,
+    function: &Object<'py>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'_, 'py>,
+) -> Outcome<'py> {
     let py = function.py();
     let listed: SmallVec<[Object<'py>; 4]> = arguments.iter().collect();
     let proxy = match listed.iter().find_map(|argument| argument.cast_exact::<Traced>().ok()) {
@@ -89,7 +101,9 @@ fn library_call<'py>(caller: Kind, function: &Object<'py>, arguments: &Bound<'py
         (caller, kind) if caller == kind => Some(caller),
         (Kind::NumPy, Kind::CuPy) => Some(Kind::NumPy),
         // `np.sqrt(2) * tensor` arrives as a ufunc, and means the tensor's own operator.
-        (Kind::NumPy, Kind::Torch) if listed.len() == 2 && tree::is_constant(&listed[0])? => Some(Kind::NumPy),
+        (Kind::NumPy, Kind::Torch) if listed.len() == 2 && tree::is_constant(&listed[0])? => {
+            Some(Kind::NumPy)
+        }
         _ => None,
     };
     dispatch(trace, library, Callee::Function(function), &listed, keywords)
@@ -284,7 +298,11 @@ fn class_of<'py>(proxy: &Bound<'py, Traced>, library: &Library) -> Outcome<'py> 
         return Ok(proxy.get_type().into_any());
     }
     let (object, dtype, is_scalar) = trace.lock().map(|trace| {
-        (trace.object(*value).map(|object| object.bind(py).clone()), trace.values[*value].dtype, trace.values[*value].is_scalar)
+        (
+            trace.object(*value).map(|object| object.bind(py).clone()),
+            trace.values[*value].dtype,
+            trace.values[*value].is_scalar,
+        )
     })?;
     if is_scalar {
         return library.adapter.bind(py).call_method1("dtype_of", (dtype as usize,))?.getattr("type");
@@ -302,9 +320,14 @@ struct Method {
 #[pymethods]
 impl Method {
     #[pyo3(signature = (*arguments, **keywords))]
-    fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> Outcome<'py> {
+    fn __call__<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> Outcome<'py> {
         let (owner, name) = (self.owner.bind(arguments.py()), self.name.bind(arguments.py()));
-        let all: SmallVec<[Object<'py>; 4]> = [owner.clone().into_any()].into_iter().chain(arguments).collect();
+        let all: SmallVec<[Object<'py>; 4]> =
+            [owner.clone().into_any()].into_iter().chain(arguments).collect();
         dispatch(&owner.get().trace, Some(owner.get().kind), Callee::Method(name), &all, keywords)
     }
 }

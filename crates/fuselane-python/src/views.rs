@@ -18,14 +18,24 @@ pub fn getitem(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
 }
 
 /// The proxy for `function(source, argument)`, which is the view that `make` gives for the source's shape.
-fn derive<'py>(source: &Bound<'py, Traced>, function: &Bound<'py, PyAny>, argument: &Bound<'py, PyAny>, make: impl FnOnce(&[usize]) -> PyResult<View>) -> PyResult<Bound<'py, PyAny>> {
+fn derive<'py>(
+    source: &Bound<'py, Traced>,
+    function: &Bound<'py, PyAny>,
+    argument: &Bound<'py, PyAny>,
+    make: impl FnOnce(&[usize]) -> PyResult<View>,
+) -> PyResult<Bound<'py, PyAny>> {
     let Traced { trace, value, .. } = source.get();
-    let (shape, is_scalar) = trace.lock().map(|trace| (trace.values[*value].shape.clone(), trace.values[*value].is_scalar))?;
+    let (shape, is_scalar) =
+        trace.lock().map(|trace| (trace.values[*value].shape.clone(), trace.values[*value].is_scalar))?;
     if is_scalar {
         return Err(Unfusable::new_err("a NumPy scalar has no views"));
     }
     let view = make(&shape)?;
-    let derivation = Derivation { source: *value, function: function.clone().unbind(), argument: argument.clone().unbind() };
+    let derivation = Derivation {
+        source: *value,
+        function: function.clone().unbind(),
+        argument: argument.clone().unbind(),
+    };
     let derived = trace.lock()?.add_view(view, derivation);
     Traced::new(source.py(), trace, derived, Some(source.clone().unbind()))
 }
@@ -33,24 +43,30 @@ fn derive<'py>(source: &Bound<'py, Traced>, function: &Bound<'py, PyAny>, argume
 /// `source[key]`, for a key of integers, slices, `None` and `...`.
 #[pyfunction]
 pub fn index<'py>(source: &Bound<'py, Traced>, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let items: Vec<_> = key.cast_exact::<PyTuple>().map_or_else(|_| vec![key.clone()], |tuple| tuple.iter().collect());
+    let items: Vec<_> =
+        key.cast_exact::<PyTuple>().map_or_else(|_| vec![key.clone()], |tuple| tuple.iter().collect());
     let kind = source.get().kind;
     derive(source, getitem(source.py())?, key, |shape| indexed(shape, &items, kind))
 }
 
 fn indexed(shape: &[usize], items: &[Bound<'_, PyAny>], kind: Kind) -> PyResult<View> {
-    let is_whole_or_none = |object: Bound<'_, PyAny>| object.is_none() || object.is_exact_instance_of::<PyInt>();
+    let is_whole_or_none =
+        |object: Bound<'_, PyAny>| object.is_none() || object.is_exact_instance_of::<PyInt>();
     let is_simple_slice = |item: &Bound<'_, PyAny>| {
         let py = item.py();
         let parts = [intern!(py, "start"), intern!(py, "stop"), intern!(py, "step")];
-        item.is_exact_instance_of::<PySlice>() && parts.into_iter().all(|part| item.getattr(part).is_ok_and(is_whole_or_none))
+        item.is_exact_instance_of::<PySlice>()
+            && parts.into_iter().all(|part| item.getattr(part).is_ok_and(is_whole_or_none))
     };
     let ellipses = items.iter().filter(|item| item.is_instance_of::<PyEllipsis>()).count();
-    let consumed = items.iter().filter(|item| item.is_exact_instance_of::<PyInt>() || is_simple_slice(item)).count();
-    if ellipses > 1 || consumed + ellipses + items.iter().filter(|item| item.is_none()).count() < items.len() {
+    let consumed =
+        items.iter().filter(|item| item.is_exact_instance_of::<PyInt>() || is_simple_slice(item)).count();
+    if ellipses > 1 || consumed + ellipses + items.iter().filter(|item| item.is_none()).count() < items.len()
+    {
         return Err(Unfusable::new_err("only integers, slices, None and one ... are fused as indices"));
     }
-    let too_many = || PyIndexError::new_err(format!("{consumed} indices are too many for {} dimensions", shape.len()));
+    let too_many =
+        || PyIndexError::new_err(format!("{consumed} indices are too many for {} dimensions", shape.len()));
     let skipped = shape.len().checked_sub(consumed).ok_or_else(too_many)?;
 
     let mut view = View { shape: Shape::new(), axes: Default::default() };
@@ -70,13 +86,21 @@ fn indexed(shape: &[usize], items: &[Bound<'_, PyAny>], kind: Kind) -> PyResult<
             if range.step < 0 && kind == Kind::Torch {
                 return Err(Unfusable::new_err("torch has no negative steps"));
             }
-            let (start, step) = (if range.slicelength > 0 { range.start } else { 0 }, if range.slicelength > 1 { range.step } else { 1 });
+            let (start, step) = (
+                if range.slicelength > 0 { range.start } else { 0 },
+                if range.slicelength > 1 { range.step } else { 1 },
+            );
             view.axes.push(Axis { start: start as usize, along: Some((view.shape.len(), step)) });
             view.shape.push(range.slicelength);
         } else {
             let size = shape[view.axes.len()] as isize;
             let position = item.extract::<isize>().ok().filter(|position| (-size..size).contains(position));
-            let outside = || PyIndexError::new_err(format!("index {item} is out of bounds for dimension {} of size {size}", view.axes.len()));
+            let outside = || {
+                PyIndexError::new_err(format!(
+                    "index {item} is out of bounds for dimension {} of size {size}",
+                    view.axes.len()
+                ))
+            };
             view.axes.push(Axis::fixed(position.ok_or_else(outside)?.rem_euclid(size) as usize));
         }
     }
@@ -95,9 +119,15 @@ fn adapter_function<'py>(source: &Bound<'py, Traced>, name: &str) -> PyResult<Bo
 /// `source` with its dimensions in this order.
 #[pyfunction]
 pub fn permute<'py>(source: &Bound<'py, Traced>, order: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
-    derive(source, &adapter_function(source, "permute")?, PyTuple::new(source.py(), &order)?.as_any(), |shape| {
-        View::permutation(shape, &order).ok_or_else(|| Unfusable::new_err("the dimensions are no permutation"))
-    })
+    derive(
+        source,
+        &adapter_function(source, "permute")?,
+        PyTuple::new(source.py(), &order)?.as_any(),
+        |shape| {
+            View::permutation(shape, &order)
+                .ok_or_else(|| Unfusable::new_err("the dimensions are no permutation"))
+        },
+    )
 }
 
 /// `source` broadcast to `shape`.

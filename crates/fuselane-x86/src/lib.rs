@@ -51,8 +51,7 @@ impl Isa {
         Features {
             scale: is_avx512,
             f32_min_max: false,
-            // `vcvtneps2bf16` flushes subnormals.
-            narrow_bf16: false,
+            narrow_bf16: is_avx512,
             wide_integers: is_avx512,
             narrow_masks: is_avx512,
         }

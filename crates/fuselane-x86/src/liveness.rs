@@ -74,7 +74,9 @@ impl Liveness {
         for (offset, item) in body.iter().enumerate() {
             alive -= deaths[offset];
             let made = item.written().filter(|&reg| function.class(reg) == class);
-            if let Some(life) = made.map(|reg| &self.lives[reg.index()]).filter(|life| !life.starts_before(enter)) {
+            if let Some(life) =
+                made.map(|reg| &self.lives[reg.index()]).filter(|life| !life.starts_before(enter))
+            {
                 alive += 1;
                 deaths[(life.end - enter).clamp(offset + 1, body.len())] += 1;
             }
@@ -87,11 +89,20 @@ impl Liveness {
     /// register first.
     pub fn invariants(&self, function: &Function, enter: usize, class: Class) -> Vec<Reg> {
         let mut gains = rustc_hash::FxHashMap::<Reg, usize>::default();
-        for item in &function.items[enter..self.exits[enter]] {
+        let mut branch_end = 0;
+        for (item, position) in function.items[enter..self.exits[enter]].iter().zip(enter..) {
+            if let Item::Enter { is_loop: false, .. } = item {
+                branch_end = branch_end.max(self.exits[position]);
+            }
+            // A branch is taken to be rare.
+            if position < branch_end {
+                continue;
+            }
             item.each_read(|reg, home_would_do| {
                 if function.class(reg) == class && self.lives[reg.index()].starts_before(enter) {
                     let is_stack = function.home(reg) == Home::Stack;
-                    *gains.entry(reg).or_default() += if home_would_do { 2 } else { 8 } + usize::from(is_stack);
+                    *gains.entry(reg).or_default() +=
+                        if home_would_do { 2 } else { 8 } + usize::from(is_stack);
                 }
             });
         }

@@ -31,7 +31,9 @@ impl Class {
             (Self::Vector, Isa::Avx512) => {
                 (View::Zmm, Code::EVEX_Vmovups_zmm_k1z_zmmm512, Code::EVEX_Vmovups_zmmm512_k1z_zmm)
             }
-            (Self::Vector, Isa::Avx2) => (View::Ymm, Code::VEX_Vmovups_ymm_ymmm256, Code::VEX_Vmovups_ymmm256_ymm),
+            (Self::Vector, Isa::Avx2) => {
+                (View::Ymm, Code::VEX_Vmovups_ymm_ymmm256, Code::VEX_Vmovups_ymmm256_ymm)
+            }
         }
     }
 }
@@ -109,7 +111,11 @@ pub enum Operand {
     /// A read that may come straight from the value's home.
     ReadAnywhere(Reg, View),
     /// Reads `old` and writes `new` in one register.
-    Update { new: Reg, old: Reg, view: View },
+    Update {
+        new: Reg,
+        old: Reg,
+        view: View,
+    },
     Memory(Address),
     Imm8(u8),
     Imm32(i32),
@@ -127,11 +133,19 @@ pub struct Instruction {
 pub enum Item {
     Instruction(Instruction),
     /// Gives a carried variable a new value. It leaves the flags alone.
-    Assign { variable: Reg, value: Reg },
+    Assign {
+        variable: Reg,
+        value: Reg,
+    },
     /// Starts a region, which this jump skips.
-    Enter { skip: Code, is_loop: bool },
+    Enter {
+        skip: Code,
+        is_loop: bool,
+    },
     /// Ends a region, which this jump repeats.
-    Exit { repeat: Option<Code> },
+    Exit {
+        repeat: Option<Code>,
+    },
 }
 
 impl Item {
@@ -194,7 +208,8 @@ impl Function {
         let mut used = vec![false; self.registers.len()];
         self.items.reverse();
         self.items.retain(|item| {
-            let is_needed = matches!(item, Item::Assign { .. }) || item.written().is_none_or(|reg| used[reg.index()]);
+            let is_needed =
+                matches!(item, Item::Assign { .. }) || item.written().is_none_or(|reg| used[reg.index()]);
             if is_needed {
                 item.each_read(|reg, _| used[reg.index()] = true);
             }

@@ -35,7 +35,9 @@ fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> 
         let times = compare([
             &mut || drop(black_box(function.call::<Vec<f32>>((x, y)))),
             &mut || drop(black_box(fuselane::map2::<f32>(x, y, fused))),
-            &mut || drop(black_box(black_box(x).iter().zip(y).map(|(&a, &b)| plain(a, b)).collect::<Vec<_>>())),
+            &mut || {
+                drop(black_box(black_box(x).iter().zip(y).map(|(&a, &b)| plain(a, b)).collect::<Vec<_>>()))
+            },
             &mut || drop(black_box(Zip::from(&a).and(&b).par_map_collect(|&a, &b| plain(a, b)))),
         ]);
         row(&format!("{name} {count}"), times);
@@ -44,7 +46,11 @@ fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> 
 
 fn main() {
     println!("Microseconds on {}.", fuselane::Backend::cpu().unwrap());
-    println!("| {:18} | {} |", "workload", ["fuse", "map2", "one thread", "with rayon"].map(|title| format!("{title:>12}")).join(" | "));
+    println!(
+        "| {:18} | {} |",
+        "workload",
+        ["fuse", "map2", "one thread", "with rayon"].map(|title| format!("{title:>12}")).join(" | ")
+    );
     sweep("add", |a, b| a + b, |a, b| a + b);
     sweep("swiglu", |a, b| a.silu() * b, |a, b| a / (1.0 + (-a).exp()) * b);
     sweep(

@@ -41,7 +41,11 @@ pub(crate) mod sealed {
         /// Visits the type of each array, and whether its dimensions may come in any order.
         fn each(visit: &mut impl FnMut(DType, bool));
         /// Takes a layout for each array, and gives its address to `place`.
-        fn reserve(layouts: &[Layout], backend: Backend, place: &mut impl FnMut(usize)) -> Result<Self::Reserved>;
+        fn reserve(
+            layouts: &[Layout],
+            backend: Backend,
+            place: &mut impl FnMut(usize),
+        ) -> Result<Self::Reserved>;
         /// # Safety
         /// Every element must have been written.
         unsafe fn finish(reserved: Self::Reserved, layouts: &[Layout]) -> Self;
@@ -88,11 +92,21 @@ impl<T: Output> Outputs for T {}
 
 #[inline]
 fn visit_slice<T: Element>(first: *const T, length: usize, visitor: &mut impl Visitor) {
-    visitor.array(Described { dtype: T::DTYPE, shape: &[length], strides: None, address: first as usize, gpu: None });
+    visitor.array(Described {
+        dtype: T::DTYPE,
+        shape: &[length],
+        strides: None,
+        address: first as usize,
+        gpu: None,
+    });
 }
 
 #[inline]
-fn visit_ndarray<S: RawData<Elem: Element>, D: Dimension>(array: &ArrayBase<S, D>, first: usize, visitor: &mut impl Visitor) {
+fn visit_ndarray<S: RawData<Elem: Element>, D: Dimension>(
+    array: &ArrayBase<S, D>,
+    first: usize,
+    visitor: &mut impl Visitor,
+) {
     let (shape, strides) = (array.shape(), Some(array.strides()));
     visitor.array(Described { dtype: S::Elem::DTYPE, shape, strides, address: first, gpu: None });
 }
@@ -178,7 +192,9 @@ impl<T: Element, D: Dimension> Allocate for Array<T, D> {
 
     fn reserve(layouts: &[Layout], backend: Backend, place: &mut impl FnMut(usize)) -> Result<Vec<T>> {
         match D::NDIM {
-            Some(rank) if rank != layouts[0].shape.len() => Err(Error::ResultRank { shape: layouts[0].shape.to_vec(), rank }),
+            Some(rank) if rank != layouts[0].shape.len() => {
+                Err(Error::ResultRank { shape: layouts[0].shape.to_vec(), rank })
+            }
             _ => <Vec<T> as Allocate>::reserve(layouts, backend, place),
         }
     }

@@ -98,7 +98,8 @@ impl Visitor for Details {
     fn array(&mut self, Described { dtype, shape, strides, .. }: Described<'_>) {
         let mut layout = Layout::contiguous(dtype, shape);
         if let Some(strides) = strides {
-            layout.strides = strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
+            layout.strides =
+                strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
         }
         self.0.push(Ok(layout));
     }
@@ -130,7 +131,9 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         self.visit_parameters(summary);
         summary.key.push(u64::MAX);
         self.targets.visit(summary);
-        O::each(&mut |dtype, takes_any_order| summary.key.push(0xfe | (dtype as u64) << 8 | u64::from(takes_any_order) << 16));
+        O::each(&mut |dtype, takes_any_order| {
+            summary.key.push(0xfe | (dtype as u64) << 8 | u64::from(takes_any_order) << 16)
+        });
 
         let backend_of = |gpu: Option<u16>| gpu.map(Backend::Cuda).or(cpu).map_or_else(Backend::cpu, Ok);
         let backend = match summary.places[..] {
@@ -149,8 +152,15 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         let (mut parameters, mut targets) = (Details::default(), Details::default());
         self.visit_parameters(&mut parameters);
         self.targets.visit(&mut targets);
-        let mut wanted: Vec<_> = targets.0.into_iter().flatten().map(|layout| (layout.dtype, Some(layout.shape), Placement::Existing(layout.strides))).collect();
-        O::each(&mut |dtype, any_order| wanted.push((dtype, None, if any_order { Placement::Natural } else { Placement::RowMajor })));
+        let mut wanted: Vec<_> = targets
+            .0
+            .into_iter()
+            .flatten()
+            .map(|layout| (layout.dtype, Some(layout.shape), Placement::Existing(layout.strides)))
+            .collect();
+        O::each(&mut |dtype, any_order| {
+            wanted.push((dtype, None, if any_order { Placement::Natural } else { Placement::RowMajor }))
+        });
 
         let tape = self.callee.tape;
         let (mut graph, inputs, results, scalars) = replay(tape, parameters)?;
@@ -162,7 +172,10 @@ impl<A: Read, T: Write> Call<'_, A, T> {
             }
             placed.push((shape.map_or(Ok(node), |shape| graph.broadcast(node, &shape))?, placement));
         }
-        let prepared = Rc::new(Prepared { program: Program::new(backend, Dialect::default(), &graph, &inputs, &placed)?, scalars });
+        let prepared = Rc::new(Prepared {
+            program: Program::new(backend, Dialect::default(), &graph, &inputs, &placed)?,
+            scalars,
+        });
         let _ = PROGRAMS.try_with(|programs| {
             let mut programs = programs.borrow_mut();
             if programs.len() >= MOST_PROGRAMS {
@@ -179,7 +192,8 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         let mut summary = Summary::default();
         let prepared = self.find::<O>(&mut summary)?;
         let program = &prepared.program;
-        let reserved = O::reserve(program.outputs(), program.backend(), &mut |address| summary.addresses.push(address))?;
+        let reserved =
+            O::reserve(program.outputs(), program.backend(), &mut |address| summary.addresses.push(address))?;
         // SAFETY: the addresses are those of the borrowed arguments and targets and of the reserved results, in the
         // program's order, and the key has pinned their layouts. The program writes every element of a result.
         unsafe {
@@ -194,7 +208,14 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         self.visit_parameters(&mut summary);
         self.visit_parameters(&mut parameters);
         let (graph, inputs, results, _) = replay(self.callee.tape, parameters)?;
-        let backend = summary.places.first().copied().flatten().map(Backend::Cuda).or(self.callee.cpu).map_or_else(Backend::cpu, Ok)?;
+        let backend = summary
+            .places
+            .first()
+            .copied()
+            .flatten()
+            .map(Backend::Cuda)
+            .or(self.callee.cpu)
+            .map_or_else(Backend::cpu, Ok)?;
         let results: Vec<_> = results.into_iter().map(|node| (node, Placement::Natural)).collect();
         summary.addresses.extend(results.iter().map(|_| 0));
         Program::new(backend, Dialect::default(), &graph, &inputs, &results)?.report(&summary.addresses)
@@ -228,7 +249,9 @@ unsafe fn launch(Prepared { program, scalars }: &Prepared, summary: &Summary, ta
     for (word, &(origin, dtype)) in words.iter_mut().zip(scalars) {
         let number = match origin {
             Origin::Constant(number) => Some(tape.constants[number]),
-            Origin::Argument(place) => summary.numbers.iter().find(|&&(own, _)| own == place).map(|&(_, number)| number),
+            Origin::Argument(place) => {
+                summary.numbers.iter().find(|&&(own, _)| own == place).map(|&(_, number)| number)
+            }
             Origin::Fixed => None,
         };
         if let Some(number) = number {
@@ -239,12 +262,20 @@ unsafe fn launch(Prepared { program, scalars }: &Prepared, summary: &Summary, ta
     let (mut on_host, mut on_gpu) = (Vec::<u128>::new(), None);
     let scratch = match (program.scratch_bytes(&summary.addresses)?, program.backend()) {
         (0, _) => None,
-        (bytes, Backend::Cuda(ordinal)) => Some(on_gpu.insert(Device::get(ordinal.into())?.allocate(bytes)?).address() as usize),
+        (bytes, Backend::Cuda(ordinal)) => {
+            Some(on_gpu.insert(Device::get(ordinal.into())?.allocate(bytes)?).address() as usize)
+        }
         (bytes, _) => {
             on_host.try_reserve_exact(bytes.div_ceil(16)).map_err(|_| Error::OutOfMemory(bytes))?;
             Some(on_host.as_mut_ptr() as usize)
         }
     };
     // SAFETY: the caller vouches for the addresses. GPU scratch memory is freed in stream order, after the kernels.
-    unsafe { program.run(&summary.addresses, &words, &Context { executor: &Pool, stream: Stream::default(), scratch }) }
+    unsafe {
+        program.run(
+            &summary.addresses,
+            &words,
+            &Context { executor: &Pool, stream: Stream::default(), scratch },
+        )
+    }
 }

@@ -55,7 +55,9 @@ tuple_results! {
 }
 
 fn apply(op: Op, operands: &[Expr]) -> Expr {
-    Tape::append(|tape| Entry::Apply(op, std::array::from_fn(|k| operands.get(k).map_or(ABSENT, |&expr| tape.index_of(expr)))))
+    Tape::append(|tape| {
+        Entry::Apply(op, std::array::from_fn(|k| operands.get(k).map_or(ABSENT, |&expr| tape.index_of(expr))))
+    })
 }
 
 macro_rules! methods {

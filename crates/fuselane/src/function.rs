@@ -39,7 +39,12 @@ impl Function {
 
     #[inline]
     fn with<A, T>(&self, arguments: A, targets: T, is_in_place: bool) -> Call<'_, A, T> {
-        Call { callee: Callee { tape: &self.tape, serial: Some(self.serial), cpu: self.cpu }, arguments, targets, is_in_place }
+        Call {
+            callee: Callee { tape: &self.tape, serial: Some(self.serial), cpu: self.cpu },
+            arguments,
+            targets,
+            is_in_place,
+        }
     }
 
     /// Returns fresh results, whose element types must be those that the function gives.

@@ -17,7 +17,9 @@ fn run<const N: usize, O: Allocate>(
         return Err(Error::Lengths(lengths[0], other));
     }
     let tape = Tape::record(function);
-    let outputs = Call { callee: Callee { tape: &tape, serial: None, cpu: None }, arguments, targets, is_in_place }.run();
+    let outputs =
+        Call { callee: Callee { tape: &tape, serial: None, cpu: None }, arguments, targets, is_in_place }
+            .run();
     tape.recycle();
     outputs
 }

@@ -3,6 +3,7 @@
 from typing import Any
 
 import cupy
+import numpy
 
 from .. import _native
 from .._vocabulary import DTYPE_NAMES, attribute
@@ -19,6 +20,21 @@ VOCABULARY = {
     cupy._sorting.search._where_ufunc: _native.Spelling("where"),
 }
 PURE_IDS = set(map(id, [*VOCABULARY, cupy.ndarray]))
+# These insist on real arrays. NumPy's namesakes take proxies and CuPy arrays alike.
+REDIRECTED = {
+    id(getattr(cupy, name)): getattr(numpy, name)
+    for name in (
+        "broadcast_to",
+        "copy",
+        "expand_dims",
+        "nan_to_num",
+        "ndim",
+        "shape",
+        "size",
+        "squeeze",
+        "swapaxes",
+    )
+}
 CODES = {cupy.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
 permute, expand = cupy.transpose, cupy.broadcast_to
 
@@ -35,13 +51,15 @@ def stream(gpu: int) -> Any:
     return cupy.cuda.get_current_stream(gpu).ptr
 
 
-def _allocate(shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...] | None, gpu: int) -> Any:
+def _allocate(shape: tuple[int, ...], dtype: Any, gpu: int) -> Any:
     if cupy.cuda.runtime.getDevice() != gpu:
         with cupy.cuda.Device(gpu):
-            return _allocate(shape, dtype, strides, gpu)
-    array = cupy.ndarray(shape, dtype)
-    return cupy.ndarray(shape, dtype, array.data, strides) if strides != array.strides and array.size else array
+            return _allocate(shape, dtype, gpu)
+    return cupy.ndarray(shape, dtype)
 
 
-def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int) -> tuple[Any, tuple[Any, ...]]:
-    return _allocate, (shape, dtype_of(code), strides, gpu)
+def allocator(
+    code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int
+) -> tuple[Any, tuple[Any, ...]]:
+    """As in CuPy itself, results are row-major."""
+    return _allocate, (shape, dtype_of(code), gpu)

@@ -38,7 +38,9 @@ def _astype(array: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 def _transpose(array: Any, *order: Any, axes: Any = None) -> Any:
     order = (axes,) if not order else order
-    return _rearranging.reversed_dimensions(array) if order == (None,) else _rearranging.permuted(array, *order)
+    return (
+        _rearranging.reversed_dimensions(array) if order == (None,) else _rearranging.permuted(array, *order)
+    )
 
 
 def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
@@ -51,6 +53,7 @@ def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
         "broadcast_to": method(lambda array, shape: _native.expand(array, _rearranging.spread((shape,)))),
         "copy": method(lambda array: CLONE(array)),
         "shape": method(shape_of),
+        "size": method(lambda array: math.prod(shape_of(array))),
         "ndim": method(lambda array: len(shape_of(array))),
     }
     for name, entry in OPERATIONS.items():
@@ -58,7 +61,11 @@ def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
         spelling = Spelling(None if name == "nan_to_num" else name, entry.numpy_adapter)
         functions.update(dict.fromkeys(entry.numpy.split(), spelling))
     return {
-        **{getattr(namespace, name): spelling for name, spelling in functions.items() if hasattr(namespace, name)},
+        **{
+            getattr(namespace, name): spelling
+            for name, spelling in functions.items()
+            if hasattr(namespace, name)
+        },
         **{getattr(operator, name): spelling for name, spelling in operators()},
         **{name: functions[name] for name in ("astype", "transpose", "swapaxes", "squeeze", "clip")},
         operator.pos: CLONE,
@@ -82,10 +89,13 @@ def _refuse(reason: str) -> Any:
 
 VOCABULARY = {**vocabulary_of(np), "device": attribute(lambda array: "cpu")}
 PURE_IDS = set(map(id, [*VOCABULARY, *np.sctypeDict.values(), np.ndarray, np.dtype, np.finfo, np.iinfo]))
+REDIRECTED: dict[int, Any] = {}
 permute, expand = np.transpose, np.broadcast_to
 
 
-def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: None) -> tuple[Any, tuple[()]]:
+def allocator(
+    code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: None
+) -> tuple[Any, tuple[()]]:
     """The engine allocates through NumPy's C interface, and needs only the dtype."""
     return dtype_of(code), ()
 

@@ -23,12 +23,22 @@ CASTS = dict(zip(["bool", "int", "long", "half", "bfloat16", "float", "double"],
 MAXIMUM, MINIMUM, SUB = Spelling("maximum"), Spelling("minimum"), Spelling("sub")
 
 EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+SAMPLES = Tensor(), torch.UntypedStorage()
 FORWARD_MODE = vars(forward_ad)
 NATIVE_LIBRARY = torch._C.__file__
-default_dtype, is_grad_enabled, thread_count = torch.get_default_dtype, torch.is_grad_enabled, torch.get_num_threads
+default_dtype, is_grad_enabled, thread_count = (
+    torch.get_default_dtype,
+    torch.is_grad_enabled,
+    torch.get_num_threads,
+)
 is_autocasting = functools.partial(torch.is_autocast_enabled, "cuda")
 mark_written = torch.autograd.graph.increment_version
 permute, expand = Tensor.permute, Tensor.expand
+
+
+def is_in_custom_forward() -> bool:
+    """Of the things that turn gradients off, only `autograd.Function` and inference mode turn tangents off too."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 @functools.cache
@@ -36,7 +46,14 @@ def _device(gpu: int | None) -> torch.device:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 
 
-def _to(array: Any, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, copy: bool = False) -> Any:
+def _to(
+    array: Any,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Any:
     for target in targets:
         if type(target) is torch.dtype:
             dtype = target
@@ -47,7 +64,11 @@ def _to(array: Any, *targets: Any, dtype: Any = None, device: Any = None, non_bl
         else:
             raise Unfusable("these arguments are not fused")
     code, _, gpu, _ = _native.describe(array)
-    if device is not None and torch.device(device) != _device(gpu) and not (str(device) == "cuda" and gpu == 0 and torch.cuda.device_count() == 1):
+    if (
+        device is not None
+        and torch.device(device) != _device(gpu)
+        and not (str(device) == "cuda" and gpu == 0 and torch.cuda.device_count() == 1)
+    ):
         raise Unfusable("it may move the tensor to another device")
     if dtype is not None and dtype not in DTYPE_CODES:
         raise Unfusable(f"{dtype} is not a type that fuselane has")
@@ -78,7 +99,10 @@ def _size(array: Any, dim: int | None = None) -> Any:
 def _expand(array: Any, *sizes: Any) -> Any:
     shape, wanted = shape_of(array), spread(sizes)
     added = len(wanted) - len(shape)
-    return _native.expand(array, [shape[dim - added] if size == -1 and dim >= added else size for dim, size in enumerate(wanted)])
+    return _native.expand(
+        array,
+        [shape[dim - added] if size == -1 and dim >= added else size for dim, size in enumerate(wanted)],
+    )
 
 
 def _t(array: Any) -> Any:
@@ -120,7 +144,9 @@ def _vocabulary() -> dict[Any, Spelling]:
         "unsqueeze": method(lambda array, dim: sliced(array, dim, None)),
         "squeeze": method(lambda array, dim=None: _rearranging.squeezed(array, dim, must_be_one=False)),
         "select": method(lambda array, dim, index: sliced(array, dim, operator.index(index))),
-        "unbind": method(lambda array, dim=0: tuple(sliced(array, dim, row) for row in range(_size(array, dim)))),
+        "unbind": method(
+            lambda array, dim=0: tuple(sliced(array, dim, row) for row in range(_size(array, dim)))
+        ),
         "chunk": method(_chunk),
         "expand": method(_expand),
         "broadcast_to": method(_expand),
@@ -136,8 +162,12 @@ def _vocabulary() -> dict[Any, Spelling]:
         for name, entry in OPERATIONS.items():
             spelling = Spelling(name, entry.torch_adapter, in_place=in_place)
             named.update({alias + suffix: spelling for alias in (name, *entry.torch.split())})
-        named["clamp_min" + suffix] = Spelling("maximum", lambda input, min: MAXIMUM(input, min), in_place=in_place)
-        named["clamp_max" + suffix] = Spelling("minimum", lambda input, max: MINIMUM(input, max), in_place=in_place)
+        named["clamp_min" + suffix] = Spelling(
+            "maximum", lambda input, min: MAXIMUM(input, min), in_place=in_place
+        )
+        named["clamp_max" + suffix] = Spelling(
+            "minimum", lambda input, max: MINIMUM(input, max), in_place=in_place
+        )
 
     vocabulary: dict[Any, Spelling] = {}
     for name, spelling in named.items():
@@ -148,7 +178,9 @@ def _vocabulary() -> dict[Any, Spelling]:
             vocabulary[name] = vocabulary[function] = spelling
     for name, spelling in operators():
         # The second is what torch passes when an untraced tensor is on the left.
-        vocabulary[getattr(operator, name)] = vocabulary[getattr(Tensor, f"__{name.rstrip('_')}__")] = spelling
+        vocabulary[getattr(operator, name)] = vocabulary[getattr(Tensor, f"__{name.rstrip('_')}__")] = (
+            spelling
+        )
     where_method = method(lambda array, condition, other: WHERE(condition, array, other))
     return {
         **vocabulary,
@@ -170,6 +202,9 @@ def _vocabulary() -> dict[Any, Spelling]:
 
 VOCABULARY = _vocabulary()
 PURE_IDS = set(map(id, [*VOCABULARY, *ARRAY_TYPES, torch.is_tensor, torch.finfo, torch.iinfo, torch.Size]))
+
+
+REDIRECTED: dict[int, Any] = {}
 
 
 def describe(tensor: Tensor) -> tuple[Any, ...] | None:
@@ -194,7 +229,9 @@ def stream(gpu: int) -> int:
     return torch.cuda.current_stream(gpu).cuda_stream
 
 
-def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None) -> tuple[Any, tuple[Any, ...]]:
+def allocator(
+    code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int | None
+) -> tuple[Any, tuple[Any, ...]]:
     """The allocators that torch.compile's own code calls take half the time of `torch.empty`."""
     dtype = DTYPES[code]
     strides = tuple(stride // dtype.itemsize for stride in strides)

@@ -5,6 +5,8 @@ use fuselane_ir::{Access, Builder, Kernel, Pattern, Scalar, Type, Val};
 
 use crate::element::{cell, evaluate};
 
+const LINE: usize = 64;
+
 /// The places of a CPU kernel's argument words.
 pub mod word {
     /// The number of rows.
@@ -14,12 +16,17 @@ pub mod word {
 
     /// The address of an operand's first element.
     pub const fn address(operand: usize) -> usize {
-        2 + 2 * operand
+        2 + 3 * operand
     }
 
     /// The bytes from one of its rows to the next.
     pub const fn pitch(operand: usize) -> usize {
         address(operand) + 1
+    }
+
+    /// The bytes from an element to one that should be on its way from memory by then.
+    pub const fn lead(operand: usize) -> usize {
+        address(operand) + 2
     }
 
     /// A scalar, in a kernel with this many operands.
@@ -66,7 +73,8 @@ fn pressure(formula: &Formula) -> usize {
         most = most.max(alive + temporaries * words(number as u32));
         alive -= words(number as u32);
         for &operand in operands {
-            alive += if std::mem::replace(&mut is_alive[operand as usize], true) { 0 } else { words(operand) };
+            alive +=
+                if std::mem::replace(&mut is_alive[operand as usize], true) { 0 } else { words(operand) };
         }
     }
     most
@@ -99,7 +107,7 @@ pub fn kernel(formula: &Formula, class: &Class, unit: VectorUnit) -> Kernel {
     let types = formula.operand_types();
     let integer = |word| builder.argument(word, Type::uniform(Scalar::I64));
     let (rows, columns) = (integer(word::ROWS), integer(word::COLUMNS));
-    let zero = rows.like(0);
+    let (zero, wide) = (rows.like(0), unit.lanes * unrolling(formula, unit));
 
     builder.count(zero, rows, 1, |row| {
         let start = |operand| row * integer(word::pitch(operand)) + integer(word::address(operand));
@@ -107,21 +115,35 @@ pub fn kernel(formula: &Formula, class: &Class, unit: VectorUnit) -> Kernel {
         let at = |operand: usize, column| Access::consecutive(cell(types[operand]), starts[operand], column);
         let run = |first, end, lanes: u16, is_masked: bool| {
             let for_whole_row = |(read, &is_repeated): (usize, &bool)| {
-                is_repeated.then(|| builder.load(Access { pattern: Pattern::Broadcast, ..at(read, zero) }, lanes))
+                is_repeated
+                    .then(|| builder.load(Access { pattern: Pattern::Broadcast, ..at(read, zero) }, lanes))
             };
             let repeated: Vec<_> = class.repeated.iter().enumerate().map(for_whole_row).collect();
+            let is_main = lanes == wide && !is_masked;
             builder.count(first, end, lanes.into(), |column| {
                 let mask = is_masked.then(|| builder.iota(lanes).lt((columns - column).convert(Scalar::I32)));
+                for operand in
+                    (0..types.len()).filter(|&operand| is_main && class.repeated.get(operand) != Some(&true))
+                {
+                    let (size, base) =
+                        (types[operand].size(), starts[operand] + integer(word::lead(operand)));
+                    for line in (0..usize::from(lanes) * size).step_by(LINE) {
+                        builder.prefetch(Access { base, ..at(operand, column + (line / size) as i64) });
+                    }
+                }
                 let access = |operand| Access { mask, ..at(operand, column) };
                 let read = |read: usize| repeated[read].unwrap_or_else(|| builder.load(access(read), lanes));
-                let scalar = |number, scalar| builder.argument(word::scalar(types.len(), number), Type { scalar, lanes });
+                let scalar = |number, scalar| {
+                    builder.argument(word::scalar(types.len(), number), Type { scalar, lanes })
+                };
                 for (value, operand) in evaluate(formula, read, scalar).into_iter().zip(repeated.len()..) {
                     builder.store(access(operand), value);
                 }
             })
         };
-        let wide = unit.lanes * unrolling(formula, unit);
-        let done = run(zero, columns - i64::from(wide - 1), wide, false);
+        let whole = |first, lanes: u16| run(first, columns - i64::from(lanes - 1), lanes, false);
+        let done = whole(zero, wide);
+        let done = if wide > unit.lanes { whole(done, unit.lanes) } else { done };
         run(done, columns, unit.lanes, true);
     });
     builder.finish(&formula.name(), 1)

@@ -9,12 +9,18 @@ use crate::{Domain, Walk};
 const SHORT_ROW: usize = 16;
 /// Up to this length it pays to join rows if that costs only one copy, of an operand that all rows share.
 const JOINABLE_ROW: usize = 128;
-/// The elements of a tile whose buffers should stay in the first cache.
-const STAGED_TILE: usize = 4096;
-/// The bytes that a transposed tile reads or writes in one run, enough for the prefetchers to follow.
-const TRANSPOSED_RUN: usize = 1024;
+/// The elements of a tile with buffers. Copying only reads memory and computing only writes it, so the two should
+/// take turns quickly.
+const STAGED_TILE: usize = 1024;
+/// The same where buffers are filled once, and should only stay in the first cache.
+const STAGED_ONCE_TILE: usize = 4096;
+/// The bytes that a transposed tile reads in one run, and the elements that it writes in one.
+const TRANSPOSED_RUN: usize = 512;
+const TRANSPOSED_WIDTH: usize = 1024;
+/// The fewest elements of a transposed tile.
+const TRANSPOSED_TILE: usize = 4096;
 /// The bytes of all of a tile's buffers together, which should stay in the second cache.
-const STAGING_BYTES: usize = 320 << 10;
+const STAGING_BYTES: usize = 512 << 10;
 /// Work that threads may share comes in this many tiles or more, unless they would be smaller than the least.
 const SHARED_TILES: usize = 48;
 const LEAST_DIRECT_TILE: usize = 2048;
@@ -53,20 +59,24 @@ impl Tiling {
         let last = domain.rank() - 1;
         let columns = domain.extents[last];
         if columns < JOINABLE_ROW && domain.extents[last - 1] > 1 {
-            let joined = Self::joined(domain.clone());
-            if columns < SHORT_ROW || joined.stages_once() {
+            let joined = Self::joined(domain.clone(), STAGED_ONCE_TILE);
+            if joined.stages_once() {
                 return joined;
+            } else if columns < SHORT_ROW {
+                return Self::joined(domain, 2 * STAGED_TILE);
             }
         }
         let is_transposed = domain.gather_transposed();
         let routes = routes(&domain, last);
         let staged = domain.operands.iter().zip(&routes).filter(|&(_, &route)| route == Route::Staged);
+        let narrowest = staged.clone().map(|(walk, _)| walk.size).min().unwrap_or(1);
         let (elements, width) = match staged.map(|(walk, _)| walk.size).reduce(|sum, size| sum + size) {
             Some(bytes) if is_transposed => {
-                let side = (TRANSPOSED_RUN / 4).min((STAGING_BYTES / bytes).isqrt() / 16 * 16).max(16);
-                // A tile that is cut short in one direction grows in the other.
-                let width = side.max(STAGED_TILE / domain.extents[last - 1]);
-                (STAGED_TILE.max(side * width.min(columns)), width)
+                let rows = (TRANSPOSED_RUN / narrowest).min(domain.extents[last - 1]);
+                let elements =
+                    (STAGING_BYTES / bytes).min(domain.count() / SHARED_TILES).min(rows * TRANSPOSED_WIDTH);
+                let elements = elements.max(TRANSPOSED_TILE);
+                (elements, elements / rows.min(elements.isqrt()))
             }
             Some(_) => (STAGED_TILE, STAGED_TILE),
             None if is_shared => {
@@ -82,12 +92,12 @@ impl Tiling {
     }
 
     /// Tiles made of whole inner dimensions, and a part of the next one.
-    fn joined(domain: Domain) -> Self {
+    fn joined(domain: Domain, elements: usize) -> Self {
         let mut tile = Shape::from_elem(1, domain.rank());
         let (mut first, mut inner) = (domain.rank(), 1);
         while first > 0 && inner < JOINABLE_ROW {
             first -= 1;
-            tile[first] = even_share(domain.extents[first], STAGED_TILE / inner);
+            tile[first] = even_share(domain.extents[first], (elements / inner).max(1));
             inner *= domain.extents[first];
         }
         Self { routes: routes(&domain, first), domain, tile, joins_rows: true }
@@ -99,7 +109,8 @@ impl Tiling {
             return false;
         };
         let is_shared = |(walk, &route): (&Walk, &Route)| route != Route::Staged || walk.strides[cut] == 0;
-        self.domain.extents[cut] >= 8 * self.tile[cut] && self.domain.operands.iter().zip(&self.routes).all(is_shared)
+        self.domain.extents[cut] >= 8 * self.tile[cut]
+            && self.domain.operands.iter().zip(&self.routes).all(is_shared)
     }
 
     /// The number of tiles along each dimension.
@@ -109,7 +120,12 @@ impl Tiling {
 
     /// The class of the kernel that these tiles need.
     pub fn class(&self) -> Class {
-        Class { repeated: self.routes[..self.domain.reads].iter().map(|&route| route == Route::Repeated).collect() }
+        Class {
+            repeated: self.routes[..self.domain.reads]
+                .iter()
+                .map(|&route| route == Route::Repeated)
+                .collect(),
+        }
     }
 }
 
@@ -126,5 +142,12 @@ fn routes(domain: &Domain, first: usize) -> Vec<Route> {
 /// Splits `extent` into nearly equal pieces of about `most`, in whole vectors where they are long enough.
 fn even_share(extent: usize, most: usize) -> usize {
     let share = extent.div_ceil(extent.div_ceil(most));
-    if share >= 128 { share.next_multiple_of(64).min(extent) } else { share }
+    let multiple = if share >= 128 {
+        64
+    } else if share >= 32 {
+        16
+    } else {
+        1
+    };
+    share.next_multiple_of(multiple).min(extent)
 }

@@ -11,8 +11,12 @@ pub fn build<'b>(indexer: &Indexer<'b>) {
     let (count, lane) = (indexer.word(Word::Count), indexer.index(builder.iota(class.lanes)));
     let (lanes, threads) = (i64::from(class.lanes), i64::from(GROUP_SIZE));
     let compute = |position: Position<'b>| indexer.compute(&position, |read| indexer.load(read, &position));
-    let each_lane_alone = |number: Val<'b>, mask| {
-        Position { lanes: number.lanes(), coordinates: indexer.digits(number), run: None, number: Some(number), mask }
+    let each_lane_alone = |number: Val<'b>, mask| Position {
+        lanes: number.lanes(),
+        coordinates: indexer.digits(number),
+        run: None,
+        number: Some(number),
+        mask,
     };
 
     if !class.is_packed {
@@ -28,6 +32,7 @@ pub fn build<'b>(indexer: &Indexer<'b>) {
     });
     if indexer.rank() == 1 || !class.has_whole_rows {
         // One thread finishes the elements that do not fill a vector.
-        builder.count(is_whole.select(count, first), count, 1, |number| compute(each_lane_alone(number, None)));
+        builder
+            .count(is_whole.select(count, first), count, 1, |number| compute(each_lane_alone(number, None)));
     }
 }

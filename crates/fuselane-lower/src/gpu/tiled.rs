@@ -23,9 +23,16 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
         let across = rows + columns - along;
         let mut coordinates = tile.clone();
         coordinates[across] = tile[across] * side + indexer.index(line);
-        coordinates[along] = tile[along] * side + indexer.index(if class.is_packed { first_place } else { places });
+        coordinates[along] =
+            tile[along] * side + indexer.index(if class.is_packed { first_place } else { places });
         let [one, other] = [across, along].map(|dim| coordinates[dim].lt(indexer.word(Word::Extent(dim))));
-        Position { lanes: class.lanes, coordinates, run: class.is_packed.then_some(along), number: None, mask: Some(one & other) }
+        Position {
+            lanes: class.lanes,
+            coordinates,
+            run: class.is_packed.then_some(along),
+            number: None,
+            mask: Some(one & other),
+        }
     };
     let reserve = |(reach, dtype): (&super::class::Reach, &fuselane_graph::DType)| {
         reach.is_transposed.then(|| builder.reserve_shared(tile_bytes(side as usize, dtype.size())))
@@ -41,7 +48,10 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     let mut fills = Vec::new();
     for line in (0..side).step_by(lines_per_pass as usize).map(|offset| first_line + offset) {
         for read in 0..buffers.len() {
-            fills.extend(in_buffer(read, places, line).map(|target| (target, indexer.load(read, &position(line, rows)))));
+            fills.extend(
+                in_buffer(read, places, line)
+                    .map(|target| (target, indexer.load(read, &position(line, rows)))),
+            );
         }
     }
     fills.into_iter().for_each(|(target, value)| builder.store(target, value));

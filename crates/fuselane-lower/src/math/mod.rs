@@ -22,16 +22,21 @@ impl Table {
 
     /// The polynomial with these coefficients, by Horner's rule.
     fn at<'b>(&self, x: Val<'b>) -> Val<'b> {
-        let (&highest, lower) = self.of(x).split_last().expect("a polynomial has coefficients");
-        lower.iter().rev().fold(x.like(highest), |sum, &coefficient| sum.fma(x, coefficient))
+        self.at_signed(x, 1.0)
+    }
+
+    /// The polynomial at `sign * x`, for a sign of 1 or -1.
+    fn at_signed<'b>(&self, x: Val<'b>, sign: f64) -> Val<'b> {
+        let coefficients =
+            self.of(x).iter().enumerate().map(|(degree, value)| x.like(value * sign.powi(degree as i32)));
+        coefficients
+            .rev()
+            .reduce(|sum, coefficient| sum.fma(x, coefficient))
+            .expect("a polynomial has coefficients")
     }
 }
 
 /// The bits of `x` that are its sign.
 fn sign_of(x: Val<'_>) -> Val<'_> {
-    x.bits() & sign_bit(x)
-}
-
-fn sign_bit(x: Val<'_>) -> i64 {
-    i64::MIN >> (64 - x.scalar().bits())
+    x.bits() & (i64::MIN >> (64 - x.scalar().bits()))
 }

@@ -30,7 +30,9 @@ pub fn power(x: Val<'_>, exponent: i8) -> Val<'_> {
     match exponent {
         0 => return x.like(1),
         -1 => return 1.0 / x,
-        _ if x.scalar().is_integer() || (1..=3).contains(&exponent) => return by_squaring(x, count, |a, b| a * b),
+        _ if x.scalar().is_integer() || (1..=3).contains(&exponent) => {
+            return by_squaring(x, count, |a, b| a * b);
+        }
         _ => {}
     }
     // The reciprocal comes first, because the power of `x` may overflow where the result is only small.

@@ -10,7 +10,7 @@ use std::fmt;
 
 use fuselane::engine::{Stream, overlaps};
 use fuselane::{Backend, DType};
-use fuselane_graph::Layout;
+use fuselane_graph::{Layout, Shape, Strides};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
@@ -58,6 +58,23 @@ impl fmt::Display for Place {
     }
 }
 
+/// What a reader finds, beside the size and stride of each dimension.
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub place: Place,
+    pub address: usize,
+    pub dtype: DType,
+    pub requires_grad: bool,
+    pub is_read_only: bool,
+}
+
+impl Header {
+    pub fn with(self, shape: Shape, strides: Strides) -> Memory {
+        let Self { place, address, dtype, requires_grad, is_read_only } = self;
+        Memory { place, address, layout: Layout { dtype, shape, strides }, requires_grad, is_read_only }
+    }
+}
+
 /// A caller's array that kernels can use as it is.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Memory {
@@ -70,7 +87,8 @@ pub struct Memory {
 
 impl Memory {
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.place.gpu == other.place.gpu && overlaps((self.address, &self.layout.span()), (other.address, &other.layout.span()))
+        self.place.gpu == other.place.gpu
+            && overlaps((self.address, &self.layout.span()), (other.address, &other.layout.span()))
     }
 }
 
@@ -104,7 +122,8 @@ impl Library {
                 Kind::Torch => torch::Exchange::find(&adapter)?.map_or(Reader::Adapter, Reader::Torch),
                 Kind::CuPy => Reader::Adapter,
             };
-            let (types, vocabulary) = (adapter.getattr("ARRAY_TYPES")?.extract()?, adapter.getattr("VOCABULARY")?.extract()?);
+            let (types, vocabulary) =
+                (adapter.getattr("ARRAY_TYPES")?.extract()?, adapter.getattr("VOCABULARY")?.extract()?);
             Ok(Self { kind, adapter: adapter.unbind(), types, vocabulary, reader })
         })
     }
@@ -143,26 +162,46 @@ impl Library {
         self.types[0].bind(py)
     }
 
-    /// Reads an array of one of the library's exact types. `None` if kernels cannot use its memory as it is.
-    #[inline]
-    pub fn read(&self, array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
-        match &self.reader {
+    /// Reads an array of one of the library's exact types, and gives `dimension` each size and byte stride. `None` if
+    /// kernels cannot use its memory as it is.
+    #[inline(always)]
+    pub fn inspect(
+        &self,
+        array: &Bound<'_, PyAny>,
+        mut dimension: impl FnMut(usize, isize),
+    ) -> PyResult<Option<Header>> {
+        type Described = (usize, usize, Vec<usize>, Vec<isize>, Option<u16>, bool);
+        let described: Option<Described> = match &self.reader {
             // SAFETY: the caller has checked the type.
-            Reader::NumPy => unsafe { numpy::read(array) },
+            Reader::NumPy => return unsafe { numpy::inspect(array, dimension) },
             // SAFETY: as above.
-            Reader::Torch(exchange) => unsafe { exchange.read(array) },
-            Reader::Adapter => self.read_through_adapter(array),
-        }
+            Reader::Torch(exchange) => return unsafe { exchange.inspect(array, dimension) },
+            Reader::Adapter => self
+                .adapter
+                .bind(array.py())
+                .call_method1(intern!(array.py(), "describe"), (array,))?
+                .extract()?,
+        };
+        Ok(described.map(|(address, dtype, shape, strides, gpu, requires_grad)| {
+            shape.into_iter().zip(strides).for_each(|(size, stride)| dimension(size, stride));
+            Header {
+                place: Place { kind: self.kind, gpu },
+                address,
+                dtype: DType::ALL[dtype],
+                requires_grad,
+                is_read_only: false,
+            }
+        }))
     }
 
-    fn read_through_adapter(&self, array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
-        type Described = (usize, usize, Vec<usize>, Vec<isize>, Option<u16>, bool);
-        let py = array.py();
-        let described: Option<Described> = self.adapter.bind(py).call_method1(intern!(py, "describe"), (array,))?.extract()?;
-        Ok(described.map(|(address, dtype, shape, strides, gpu, requires_grad)| {
-            let layout = Layout { dtype: DType::ALL[dtype], shape: shape.into(), strides: strides.into() };
-            Memory { place: Place { kind: self.kind, gpu }, address, layout, requires_grad, is_read_only: false }
-        }))
+    /// As `inspect`, with the dimensions collected.
+    pub fn read(&self, array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+        let (mut shape, mut strides) = (Shape::new(), Strides::new());
+        let header = self.inspect(array, |size, stride| {
+            shape.push(size);
+            strides.push(stride);
+        })?;
+        Ok(header.map(|header| header.with(shape, strides)))
     }
 
     /// The caller's current stream on a GPU.
@@ -175,9 +214,17 @@ impl Library {
     }
 
     /// Prepares the allocation of arrays with this layout.
-    pub fn allocator(&'static self, py: Python<'_>, layout: &Layout, gpu: Option<u16>) -> PyResult<Allocator> {
+    pub fn allocator(
+        &'static self,
+        py: Python<'_>,
+        layout: &Layout,
+        gpu: Option<u16>,
+    ) -> PyResult<Allocator> {
         let (shape, strides) = (PyTuple::new(py, &layout.shape)?, PyTuple::new(py, &layout.strides)?);
-        let prepared = self.adapter.bind(py).call_method1(intern!(py, "allocator"), (layout.dtype as usize, shape, strides, gpu))?;
+        let prepared = self
+            .adapter
+            .bind(py)
+            .call_method1(intern!(py, "allocator"), (layout.dtype as usize, shape, strides, gpu))?;
         let (function, arguments) = prepared.extract()?;
         Ok(Allocator { library: self, layout: layout.clone(), gpu, function, arguments })
     }
@@ -211,9 +258,18 @@ impl Allocator {
             _ if array.get_type_ptr().cast() != self.library.types[0].as_ptr() => None,
             // SAFETY: the type has just been checked.
             Reader::Torch(exchange) => unsafe { exchange.fresh_address(&array, self.gpu) },
-            _ => self.library.read(&array)?.filter(|memory| memory.place.gpu == self.gpu).map(|memory| memory.address),
+            _ => self
+                .library
+                .read(&array)?
+                .filter(|memory| memory.place.gpu == self.gpu)
+                .map(|memory| memory.address),
         };
         let address = address.filter(|&address| address != 0 || self.layout.count() == 0);
-        Ok((array, address.ok_or_else(|| DeviceError::new_err("the array library allocated a result without ordinary memory"))?))
+        Ok((
+            array,
+            address.ok_or_else(|| {
+                DeviceError::new_err("the array library allocated a result without ordinary memory")
+            })?,
+        ))
     }
 }

@@ -3,21 +3,24 @@
 use std::ptr::null_mut;
 
 use fuselane::DType;
-use fuselane_graph::{Layout, Shape, Strides};
+use fuselane_graph::Layout;
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::{Kind, Memory, Place};
+use super::{Header, Kind, Place};
 
 /// Types that other packages add are numbered from here.
 const FIRST_USER_TYPE: i32 = 256;
 
 /// # Safety
 /// `array` must be an `ndarray`.
-#[inline]
-pub unsafe fn read(array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+#[inline(always)]
+pub unsafe fn inspect(
+    array: &Bound<'_, PyAny>,
+    mut dimension: impl FnMut(usize, isize),
+) -> PyResult<Option<Header>> {
     // SAFETY: the caller vouches for the type, so the object has NumPy's fields.
     let (array, fields) = unsafe {
         let array = array.cast_unchecked::<PyUntypedArray>();
@@ -26,10 +29,12 @@ pub unsafe fn read(array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
     let descriptor = array.dtype();
     let dtype = match (descriptor.kind(), descriptor.itemsize()) {
         _ if descriptor.is_native_byteorder() == Some(false) => return Ok(None),
-        _ if descriptor.num() >= FIRST_USER_TYPE => match descriptor.typeobj().getattr(intern!(array.py(), "__name__"))?.eq("bfloat16")? {
-            true => DType::BFloat16,
-            false => return Ok(None),
-        },
+        _ if descriptor.num() >= FIRST_USER_TYPE => {
+            match descriptor.typeobj().getattr(intern!(array.py(), "__name__"))?.eq("bfloat16")? {
+                true => DType::BFloat16,
+                false => return Ok(None),
+            }
+        }
         (b'f', 4) => DType::Float32,
         (b'f', 8) => DType::Float64,
         (b'f', 2) => DType::Float16,
@@ -38,10 +43,11 @@ pub unsafe fn read(array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
         (b'b', 1) => DType::Bool,
         _ => return Ok(None),
     };
-    Ok(Some(Memory {
+    array.shape().iter().zip(array.strides()).for_each(|(&size, &stride)| dimension(size, stride));
+    Ok(Some(Header {
         place: Place { kind: Kind::NumPy, gpu: None },
         address: fields.data as usize,
-        layout: Layout { dtype, shape: Shape::from_slice(array.shape()), strides: Strides::from_slice(array.strides()) },
+        dtype,
         requires_grad: false,
         is_read_only: fields.flags & NPY_ARRAY_WRITEABLE == 0,
     }))
@@ -49,7 +55,10 @@ pub unsafe fn read(array: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
 
 /// A fresh array and its address. `layout` has no gaps, and `dtype` is its type.
 #[inline]
-pub fn allocate<'py>(dtype: &Bound<'py, PyArrayDescr>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, usize)> {
+pub fn allocate<'py>(
+    dtype: &Bound<'py, PyArrayDescr>,
+    layout: &Layout,
+) -> PyResult<(Bound<'py, PyAny>, usize)> {
     let py = dtype.py();
     // SAFETY: the shape and strides have one entry for each dimension, and NumPy only reads them. The call takes over
     // a reference to the dtype, and returns a new array or null.

@@ -6,12 +6,11 @@ use std::ptr::null_mut;
 use dlpark::ffi::{DLDeviceType, DLPackExchangeAPI, DLTensor};
 use fuselane::DType;
 use fuselane::engine::Stream;
-use fuselane_graph::Layout;
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyDict};
+use pyo3::types::{PyCFunction, PyCapsule, PyDict};
+use pyo3::{ffi, intern};
 
-use super::{Kind, Memory, Place};
+use super::{Header, Kind, Place};
 
 const CPU: u32 = 1;
 const CUDA: u32 = 2;
@@ -21,6 +20,33 @@ pub struct Exchange {
     table: DLPackExchangeAPI,
     /// The globals of `torch.autograd.forward_ad`.
     forward_mode: Py<PyDict>,
+    is_neg: NativeMethod,
+    untyped_storage: NativeMethod,
+    storage_bytes: NativeMethod,
+    storage_start: NativeMethod,
+}
+
+/// A native method without arguments. Calling it directly takes a fraction of the time of looking it up.
+#[derive(Clone, Copy)]
+struct NativeMethod(ffi::PyCFunction);
+
+impl NativeMethod {
+    fn of(instance: &Bound<'_, PyAny>, name: &str) -> PyResult<Option<Self>> {
+        let Ok(bound) = instance.getattr(name)?.cast_into::<PyCFunction>() else { return Ok(None) };
+        // SAFETY: the object is a built-in function.
+        let (flags, function) = unsafe {
+            (ffi::PyCFunction_GetFlags(bound.as_ptr()), ffi::PyCFunction_GetFunction(bound.as_ptr()))
+        };
+        Ok(function.filter(|_| flags == ffi::METH_NOARGS).map(Self))
+    }
+
+    /// # Safety
+    /// `instance` must be of the class that the method was found on.
+    #[inline]
+    unsafe fn call<'py>(self, instance: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        // SAFETY: a method without arguments takes its instance and null, and returns a new reference or null.
+        unsafe { Bound::from_owned_ptr_or_err(instance.py(), (self.0)(instance.as_ptr(), null_mut())) }
+    }
 }
 
 // SAFETY: the table is a constant of function pointers, and its link to older tables is never followed.
@@ -32,12 +58,49 @@ impl Exchange {
     /// `None` for a torch without the table.
     pub fn find(adapter: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         let Ok(capsule) = adapter.getattr("EXCHANGE")?.cast_into::<PyCapsule>() else { return Ok(None) };
-        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?.cast::<DLPackExchangeAPI>().as_ptr();
+        let table =
+            capsule.pointer_checked(Some(c"dlpack_exchange_api"))?.cast::<DLPackExchangeAPI>().as_ptr();
         // SAFETY: a capsule of this name holds a table, which starts with its version; version 1 has this layout.
         let table = unsafe { ((*table).header.version.major == 1).then(|| table.read()) };
         let forward_mode = adapter.getattr("FORWARD_MODE")?.extract()?;
-        let is_complete = |table: &DLPackExchangeAPI| table.dltensor_from_py_object_no_sync.is_some() && table.current_work_stream.is_some();
-        Ok(table.filter(is_complete).map(|table| Self { table, forward_mode }))
+        let is_complete = |table: &DLPackExchangeAPI| {
+            table.dltensor_from_py_object_no_sync.is_some() && table.current_work_stream.is_some()
+        };
+        let (tensor, storage): (Bound<PyAny>, Bound<PyAny>) = adapter.getattr("SAMPLES")?.extract()?;
+        let methods =
+            [(&tensor, "is_neg"), (&tensor, "untyped_storage"), (&storage, "nbytes"), (&storage, "data_ptr")];
+        let [is_neg, untyped_storage, storage_bytes, storage_start] =
+            methods.map(|(instance, name)| NativeMethod::of(instance, name).ok().flatten());
+        let complete = || {
+            let (is_neg, untyped_storage, storage_bytes, storage_start) =
+                (is_neg?, untyped_storage?, storage_bytes?, storage_start?);
+            Some(Self {
+                table: table.filter(is_complete)?,
+                forward_mode,
+                is_neg,
+                untyped_storage,
+                storage_bytes,
+                storage_start,
+            })
+        };
+        Ok(complete())
+    }
+
+    /// Whether the tensor's storage holds these bytes.
+    #[inline]
+    unsafe fn is_backed(&self, tensor: &Bound<'_, PyAny>, address: usize, bytes: usize) -> PyResult<bool> {
+        // SAFETY: the caller vouches for the tensor, whose method gives a storage.
+        unsafe {
+            let storage = self.untyped_storage.call(tensor)?;
+            let size = self.storage_bytes.call(&storage)?.extract::<i64>()? as usize;
+            // Most tensors fill their storage, and then start where it does.
+            let start = if size == bytes {
+                address
+            } else {
+                self.storage_start.call(&storage)?.extract::<i64>()? as usize
+            };
+            Ok(start != 0 && start <= address && address.saturating_add(bytes) <= start + size)
+        }
     }
 
     /// A view of the tensor's fields, valid until Python code next runs, and its GPU.
@@ -71,8 +134,12 @@ impl Exchange {
 
     /// # Safety
     /// `tensor` must be a `torch.Tensor`.
-    #[inline]
-    pub unsafe fn read(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Option<Memory>> {
+    #[inline(always)]
+    pub unsafe fn inspect(
+        &self,
+        tensor: &Bound<'_, PyAny>,
+        mut dimension: impl FnMut(usize, isize),
+    ) -> PyResult<Option<Header>> {
         let py = tensor.py();
         // SAFETY: the caller vouches for the type.
         let Some((view, gpu)) = (unsafe { self.view(tensor) }) else { return Ok(None) };
@@ -86,42 +153,48 @@ impl Exchange {
             (6, 8) => DType::Bool,
             _ => return Ok(None),
         };
-        let mut layout = Layout { dtype, shape: Default::default(), strides: Default::default() };
+        // torch has no negative strides, so the last element is the highest.
+        let (mut bytes, mut is_empty) = (dtype.size(), false);
         for dim in 0..view.ndim as usize {
             // SAFETY: from DLPack 1.2 on, both arrays have an entry for each dimension.
             let (size, stride) = unsafe { (*view.shape.add(dim), *view.strides.add(dim)) };
-            layout.shape.push(size as usize);
-            layout.strides.push((stride as isize).wrapping_mul(dtype.size() as isize));
+            let (size, stride) = (size as usize, (stride as usize).wrapping_mul(dtype.size()));
+            dimension(size, stride as isize);
+            bytes = bytes.saturating_add(size.saturating_sub(1).saturating_mul(stride));
+            is_empty |= size == 0;
         }
         let address = view.data as usize + view.byte_offset as usize;
 
         // DLPack says nothing of a lazy negation, a tangent, or a storage that was freed or never existed.
         let level = self.forward_mode.bind(py).get_item(intern!(py, "_current_level"))?;
-        if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? || level.map_or(Ok(-1), |level| level.extract::<i64>())? >= 0 {
-            return Ok(None);
-        }
-        let bytes = layout.span().end as usize;
-        if bytes > 0 && !is_backed(tensor, address, bytes).unwrap_or(false) {
+        let is_dual = level.map_or(Ok(-1), |level| level.extract::<i64>())? >= 0;
+        // SAFETY: the caller vouches for the type.
+        if is_dual
+            || unsafe {
+                self.is_neg.call(tensor)?.is_truthy()?
+                    || (!is_empty && !self.is_backed(tensor, address, bytes).unwrap_or(false))
+            }
+        {
             return Ok(None);
         }
         let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
-        Ok(Some(Memory { place: Place { kind: Kind::Torch, gpu }, address, layout, requires_grad, is_read_only: false }))
+        Ok(Some(Header {
+            place: Place { kind: Kind::Torch, gpu },
+            address,
+            dtype,
+            requires_grad,
+            is_read_only: false,
+        }))
     }
 
     #[inline]
     pub fn stream(&self, py: Python<'_>, gpu: u16) -> PyResult<Stream> {
         let mut stream = null_mut();
         // SAFETY: the function writes one handle, or sets a Python error.
-        let status = self.table.current_work_stream.map(|current| unsafe { current(DLDeviceType(CUDA), gpu.into(), &raw mut stream) });
+        let status = self
+            .table
+            .current_work_stream
+            .map(|current| unsafe { current(DLDeviceType(CUDA), gpu.into(), &raw mut stream) });
         if status == Some(0) { Ok(Stream(stream as usize)) } else { Err(PyErr::fetch(py)) }
     }
-}
-
-#[inline]
-fn is_backed(tensor: &Bound<'_, PyAny>, address: usize, bytes: usize) -> PyResult<bool> {
-    let py = tensor.py();
-    let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
-    let start: usize = storage.call_method0(intern!(py, "data_ptr"))?.extract()?;
-    let size: usize = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
-    Ok(start != 0 && start <= address && address + bytes <= start + size)
 }

@@ -7,7 +7,8 @@ mod flush;
 mod operate;
 mod write;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
 
 use fuselane::DType;
 use fuselane_graph::{Graph, NodeId, Number, Shape, View};
@@ -18,12 +19,16 @@ use smallvec::SmallVec;
 pub use write::Fit;
 
 use crate::errors::TraceError;
+use crate::gil::UnderGil;
 use crate::host::{Memory, Place};
 use crate::replay::{Recipe, Setting};
 use crate::step::Step;
 
 /// A value's place in [`Trace::values`].
 pub type ValueId = usize;
+
+/// The values whose proxies have gone since the last flush. A proxy may go while the trace is locked.
+type Departed = Rc<RefCell<SmallVec<[ValueId; 32]>>>;
 
 /// What an operation is given.
 #[derive(Clone, Copy)]
@@ -89,7 +94,7 @@ struct Pending {
     /// The slot of each of the graph's inputs.
     inputs: SmallVec<[usize; 4]>,
     /// The bases that have a node.
-    values: Vec<ValueId>,
+    values: SmallVec<[ValueId; 16]>,
     writes: Vec<Write>,
     /// It reads or writes a volatile array.
     is_urgent: bool,
@@ -100,10 +105,11 @@ pub struct Trace {
     /// By slot; an array is let go when no value needs it.
     arrays: Vec<Option<Array>>,
     pending: Pending,
-    /// The values whose proxies have gone since the last flush. They report without the trace's lock.
-    departed: Arc<Mutex<Vec<ValueId>>>,
+    departed: Departed,
     has_ended: bool,
     pub is_strict: bool,
+    /// torch was recording gradients when an open function was called.
+    pub had_gradients: bool,
     /// Nothing has happened so far that the guards do not cover.
     pub is_replayable: bool,
     steps: Vec<Step>,
@@ -117,35 +123,36 @@ pub struct Trace {
 
 /// A trace, as its proxies share it.
 #[derive(Clone)]
-pub struct SharedTrace(Arc<(Mutex<Trace>, Arc<Mutex<Vec<ValueId>>>)>);
+pub struct SharedTrace(UnderGil<Rc<(RefCell<Trace>, Departed)>>);
 
 impl SharedTrace {
     pub fn new(trace: Trace) -> Self {
         let departed = trace.departed.clone();
-        Self(Arc::new((Mutex::new(trace), departed)))
+        Self(UnderGil(Rc::new((RefCell::new(trace), departed))))
     }
 
-    /// Waiting would deadlock, because the holder may need the interpreter lock.
-    pub fn lock(&self) -> PyResult<MutexGuard<'_, Trace>> {
-        match self.0.0.try_lock() {
-            Ok(trace) => Ok(trace),
-            Err(TryLockError::Poisoned(poisoned)) => Ok(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => Err(TraceError::new_err("two threads use the arrays of one fused call at once")),
-        }
+    /// It is held while kernels run, when other threads may too.
+    #[inline]
+    pub fn lock(&self) -> PyResult<RefMut<'_, Trace>> {
+        let (trace, _) = &**self.0;
+        trace
+            .try_borrow_mut()
+            .map_err(|_| TraceError::new_err("two threads use the arrays of one fused call at once"))
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Rc::ptr_eq(&self.0, &other.0)
     }
 
     /// Whether anything but the caller holds the trace.
     pub fn has_proxies(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        Rc::strong_count(&self.0) > 1
     }
 
     /// Notes that nothing names a value any more.
     pub fn release(&self, value: ValueId) {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner).push(value);
+        let (_, departed) = &**self.0;
+        departed.borrow_mut().push(value);
     }
 }
 
@@ -155,9 +162,10 @@ impl Trace {
             values: Vec::with_capacity(8),
             arrays: Vec::new(),
             pending: Pending { graph: Graph::with_capacity(10), ..Pending::default() },
-            departed: Arc::new(Mutex::new(Vec::with_capacity(16))),
+            departed: Departed::default(),
             has_ended: false,
             is_strict,
+            had_gradients: false,
             is_replayable,
             steps: Vec::new(),
             settings: Vec::new(),
@@ -187,11 +195,25 @@ impl Trace {
     /// The steps, the settings, and the slots below `given` that must overlap no other.
     pub fn take_recording(&mut self, given: usize) -> (Vec<Step>, Vec<Setting>, Vec<usize>) {
         self.written.retain(|&slot| self.depends_on_overlap && slot < given);
-        (std::mem::take(&mut self.steps), std::mem::take(&mut self.settings), std::mem::take(&mut self.written))
+        (
+            std::mem::take(&mut self.steps),
+            std::mem::take(&mut self.settings),
+            std::mem::take(&mut self.written),
+        )
     }
 
     fn add_value(&mut self, place: Place, dtype: DType, shape: Shape) -> ValueId {
-        self.values.push(Value { place, dtype, shape, is_scalar: false, viewed: None, slot: None, node: None, view_depth: 0, is_alive: true });
+        self.values.push(Value {
+            place,
+            dtype,
+            shape,
+            is_scalar: false,
+            viewed: None,
+            slot: None,
+            node: None,
+            view_depth: 0,
+            is_alive: true,
+        });
         self.values.len() - 1
     }
 
@@ -209,7 +231,9 @@ impl Trace {
 
     /// Makes `value` stand for `object` as it is now. The caller's library may have changed even its shape.
     pub fn rebind(&mut self, value: ValueId, object: Py<PyAny>, memory: Memory) {
-        if self.values[value].viewed.is_none() && self.array(value).is_some_and(|array| array.memory == memory) {
+        if self.values[value].viewed.is_none()
+            && self.array(value).is_some_and(|array| array.memory == memory)
+        {
             return;
         }
         let is_volatile = self.is_volatile(value);
@@ -217,7 +241,8 @@ impl Trace {
         self.values.swap(value, fresh);
         // Views that were taken before keep the old array.
         for viewed in self.values.iter_mut().filter_map(|other| other.viewed.as_mut()) {
-            for id in [&mut viewed.base, &mut viewed.derivation.source].into_iter().filter(|id| **id == value) {
+            for id in [&mut viewed.base, &mut viewed.derivation.source].into_iter().filter(|id| **id == value)
+            {
                 *id = fresh;
             }
         }
@@ -265,17 +290,29 @@ impl Trace {
 
     /// How to make the real array of a value that has been flushed.
     pub fn recipe(&self, py: Python<'_>, value: ValueId) -> PyResult<Recipe> {
-        let derived = |source, function: &Py<PyAny>, argument| Recipe::Derived { source: Box::new(source), function: function.clone_ref(py), argument };
+        let derived = |source, function: &Py<PyAny>, argument| Recipe::Derived {
+            source: Box::new(source),
+            function: function.clone_ref(py),
+            argument,
+        };
         let Value { viewed, slot, is_scalar, .. } = &self.values[value];
-        if let Some(Derivation { source, function, argument }) = viewed.as_ref().map(|viewed| &viewed.derivation) {
+        if let Some(Derivation { source, function, argument }) =
+            viewed.as_ref().map(|viewed| &viewed.derivation)
+        {
             return Ok(derived(self.recipe(py, *source)?, function, argument.clone_ref(py)));
         }
         let slot = slot.filter(|&slot| self.arrays[slot].is_some());
-        let array = Recipe::Slot(slot.ok_or_else(|| TraceError::new_err("this array was never computed, because its fused call failed"))?);
+        let array = Recipe::Slot(slot.ok_or_else(|| {
+            TraceError::new_err("this array was never computed, because its fused call failed")
+        })?);
         if !is_scalar {
             return Ok(array);
         }
-        Ok(derived(array, crate::views::getitem(py)?.as_unbound(), pyo3::types::PyTuple::empty(py).into_any().unbind()))
+        Ok(derived(
+            array,
+            crate::views::getitem(py)?.as_unbound(),
+            pyo3::types::PyTuple::empty(py).into_any().unbind(),
+        ))
     }
 
     /// The real array of a value, after running what is pending.

@@ -22,13 +22,20 @@ impl Trace {
     /// Whether reading or writing `value` could clash with a pending write.
     pub(super) fn meets_write(&mut self, value: ValueId, is_writing: bool) -> bool {
         let (base, view) = (self.base(value), self.view(value));
-        let Some(array) = self.array(value) else { return false };
+        let Some(array) = self.array(value).filter(|_| !self.written.is_empty()) else { return false };
         let is_another = |&slot: &usize| Some(slot) != self.values[base].slot;
         let depends_on_overlap = self.written.iter().any(is_another);
-        let mut others = self.pending.writes.iter().filter(|write| write.base != base).filter_map(|write| self.array(write.base));
+        let mut others = self
+            .pending
+            .writes
+            .iter()
+            .filter(|write| write.base != base)
+            .filter_map(|write| self.array(write.base));
         let overlaps = others.any(|other| other.memory.overlaps(&array.memory));
         // A view can be read from a write of the whole; nothing can be read from a write of another view.
-        let differs = |write: &Write| write.base == base && write.view.as_ref() != view && (is_writing || write.view.is_some());
+        let differs = |write: &Write| {
+            write.base == base && write.view.as_ref() != view && (is_writing || write.view.is_some())
+        };
         let clashes = overlaps || self.pending.writes.iter().any(differs);
         self.depends_on_overlap |= depends_on_overlap;
         self.is_replayable &= !overlaps;
@@ -37,12 +44,19 @@ impl Trace {
 
     pub fn write(&mut self, py: Python<'_>, target: ValueId, source: Input, fit: Fit) -> PyResult<()> {
         let mut inputs = [Input::Value(target), source];
-        let (place, dtype, shape) = (self.values[target].place, self.values[target].dtype, self.values[target].shape.clone());
+        let (place, dtype, shape) =
+            (self.values[target].place, self.values[target].dtype, self.values[target].shape.clone());
         match self.common_place(py, &mut inputs) {
             Ok(common) if common == place => {}
             // An assignment may copy between devices, which is the library's job.
-            _ if fit == Fit::Assignment => return Err(Unfusable::new_err("it copies between devices or libraries")),
-            Ok(common) => return Err(DeviceError::new_err(format!("cannot write a result on {common} to an array on {place}"))),
+            _ if fit == Fit::Assignment => {
+                return Err(Unfusable::new_err("it copies between devices or libraries"));
+            }
+            Ok(common) => {
+                return Err(DeviceError::new_err(format!(
+                    "cannot write a result on {common} to an array on {place}"
+                )));
+            }
             Err(error) => return Err(error),
         }
         self.check_target(py, target, inputs[1], fit)?;
@@ -63,7 +77,11 @@ impl Trace {
         node = graph.broadcast(node, &shape).map_err(from_graph)?;
 
         if view.is_none() {
-            self.values[base].view_depth = if let Input::Value(source) = inputs[1] { self.values[self.base(source)].view_depth } else { 0 };
+            self.values[base].view_depth = if let Input::Value(source) = inputs[1] {
+                self.values[self.base(source)].view_depth
+            } else {
+                0
+            };
             if self.values[base].node.replace(node).is_none() {
                 self.pending.values.push(base);
             }
@@ -84,7 +102,9 @@ impl Trace {
         self.check_gradient(py, target)?;
         let (to, place) = (&self.values[target], self.values[target].place);
         if let Some(array) = self.array(target) {
-            let layout = self.view(target).map_or_else(|| array.memory.layout.clone(), |view| array.memory.layout.view(view).1);
+            let layout = self
+                .view(target)
+                .map_or_else(|| array.memory.layout.clone(), |view| array.memory.layout.view(view).1);
             if array.memory.is_read_only {
                 return Err(OutputError::new_err("the output array is read-only"));
             } else if !layout.has_distinct_elements() {
@@ -94,14 +114,20 @@ impl Trace {
         let Input::Value(source) = source else { return Ok(()) };
         let from = &self.values[source];
         if fit != Fit::Assignment && from.dtype.kind() > to.dtype.kind() {
-            return Err(DTypeError::new_err(format!("a {} result cannot be written to an array of {}", from.dtype, to.dtype)));
+            return Err(DTypeError::new_err(format!(
+                "a {} result cannot be written to an array of {}",
+                from.dtype, to.dtype
+            )));
         }
         if fit == Fit::Assignment && from.shape.len() > to.shape.len() {
             return Err(Unfusable::new_err("the value has more dimensions than its target"));
         }
         let may_broadcast = fit == Fit::Assignment || (fit == Fit::Broadcast && place.kind != Kind::Torch);
         if from.shape != to.shape && !(may_broadcast && View::broadcast(&from.shape, &to.shape).is_ok()) {
-            return Err(ShapeError::new_err(format!("a result of shape {:?} cannot be written to an array of shape {:?}", from.shape, to.shape)));
+            return Err(ShapeError::new_err(format!(
+                "a result of shape {:?} cannot be written to an array of shape {:?}",
+                from.shape, to.shape
+            )));
         }
         Ok(())
     }

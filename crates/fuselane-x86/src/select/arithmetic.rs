@@ -1,6 +1,6 @@
 //! Lane-wise arithmetic, comparisons and masks. AVX-512 keeps a mask in mask registers, AVX2 in vectors.
 
-use fuselane_ir::{Binary, Compare, Op, Scalar, Type, Unary, Value};
+use fuselane_ir::{Binary, Compare, Half, Op, Scalar, Type, Unary, Value};
 use iced_x86::Code;
 
 use super::opcodes::{self as op, Opcodes};
@@ -19,7 +19,10 @@ impl Selector<'_> {
                 self.repeated(reg, ty)
             }
             Op::Argument(word) => {
-                let reg = self.broadcast(Address { base: Base::Arguments, index: None, offset: 8 * i64::from(word) }, width);
+                let reg = self.broadcast(
+                    Address { base: Base::Arguments, index: None, offset: 8 * i64::from(word) },
+                    width,
+                );
                 self.repeated(reg, ty)
             }
             Op::Splat(value) if !is_mask => {
@@ -30,12 +33,16 @@ impl Selector<'_> {
                 let firsts = (0..ty.lanes).step_by(self.isa.register_lanes().into());
                 firsts.map(|first| self.table(|lane| u64::from(first) + lane)).collect()
             }
-            Op::Unary(unary, a) => self.each([self.parts(a)], |this, [a]| this.unary(unary, ty.scalar, width, a)),
+            Op::Unary(unary, a) => {
+                self.each([self.parts(a)], |this, [a]| this.unary(unary, ty.scalar, width, a))
+            }
             Op::Binary(binary, a, b) => self.binary(binary, ty.scalar, width, a, b)?,
             Op::Fma(a, b, c) => self.fma(width, a, b, c),
             Op::Compare(compare, a, b) => {
                 let is_float = self.kernel.type_of(a).scalar.is_float();
-                self.each([self.parts(a), self.parts(b)], |this, [a, b]| this.compare(compare, is_float, width, a, b))
+                self.each([self.parts(a), self.parts(b)], |this, [a, b]| {
+                    this.compare(compare, is_float, width, a, b)
+                })
             }
             Op::Select(mask, a, b) => {
                 let operands = [self.parts_as(mask, width), self.parts(a), self.parts(b)];
@@ -43,11 +50,15 @@ impl Selector<'_> {
             }
             Op::Convert(a) => self.convert(self.kernel.type_of(a).scalar, ty.scalar, self.parts(a)),
             Op::Bitcast(a) => self.parts(a),
-            // Legalization has replaced the bfloat16 conversions.
-            Op::Widen(_, a) => self.each([self.parts(a)], |this, [a]| this.widen_f16(a)),
-            Op::Narrow(_, a) => self.each([self.parts(a)], |this, [a]| this.narrow_f16(a)),
+            Op::Widen(Half::F16, a) => self.each([self.parts(a)], |this, [a]| this.widen_f16(a)),
+            Op::Narrow(Half::F16, a) => self.each([self.parts(a)], |this, [a]| this.narrow_f16(a)),
+            Op::Widen(Half::BF16, a) => {
+                let is_loaded = matches!(self.definitions[a.index()], Some(Op::Load(_)));
+                self.each([self.parts(a)], |this, [a]| this.widen_bf16(a, is_loaded))
+            }
+            Op::Narrow(Half::BF16, a) => self.each([self.parts(a)], |this, [a]| this.narrow_bf16(a)),
             Op::Load(access) => self.load(access, ty)?,
-            Op::Splat(_) | Op::Worker | Op::Group => return None,
+            Op::Splat(_) | Op::Any(_) | Op::Worker | Op::Group => return None,
         };
         Some((parts, width))
     }
@@ -70,17 +81,17 @@ impl Selector<'_> {
         self.emit(self.code(op::BROADCAST, width), View::Ymm, &[Read(low, View::Xmm)])
     }
 
-    fn two(&mut self, opcodes: Opcodes, width: Width, a: Reg, b: Reg) -> Reg {
+    pub(super) fn two(&mut self, opcodes: Opcodes, width: Width, a: Reg, b: Reg) -> Reg {
         let full = self.full();
         self.emit(self.code(opcodes, width), full, &[Read(a, full), ReadAnywhere(b, full)])
     }
 
-    fn with_constant(&mut self, opcodes: Opcodes, width: Width, a: Reg, bits: u64) -> Reg {
+    pub(super) fn with_constant(&mut self, opcodes: Opcodes, width: Width, a: Reg, bits: u64) -> Reg {
         let constant = self.splat_constant(bits, width);
         self.two(opcodes, width, a, constant)
     }
 
-    fn shift_by(&mut self, opcodes: Opcodes, width: Width, a: Reg, amount: u8) -> Reg {
+    pub(super) fn shift_by(&mut self, opcodes: Opcodes, width: Width, a: Reg, amount: u8) -> Reg {
         self.emit(self.code(opcodes, width), self.full(), &[Read(a, self.full()), Imm8(amount)])
     }
 
@@ -114,7 +125,9 @@ impl Selector<'_> {
                 _ => Code::VEX_Kxorw_kr_kr_kr,
             };
             let mask = View::Mask;
-            return Some(self.each(operands, |this, [a, b]| this.emit(code, mask, &[Read(a, mask), Read(b, mask)])));
+            return Some(
+                self.each(operands, |this, [a, b]| this.emit(code, mask, &[Read(a, mask), Read(b, mask)])),
+            );
         }
         let by_constant = match binary {
             Binary::ShiftLeft => Some(op::LEFT_BY),
@@ -180,7 +193,7 @@ impl Selector<'_> {
         };
         let (code, full) = (self.code(opcodes, width), self.full());
         self.each(order.map(|value| self.parts(value)), |this, [first, second, third]| {
-            this.update(code, full, first, &[Read(second, full), ReadAnywhere(third, full)])
+            this.update(code, full, first, &[Read(second, full), ReadAnywhere(third, full)], None)
         })
     }
 

@@ -3,7 +3,7 @@
 use fuselane_ir::{Cell, Scalar, Value};
 use iced_x86::Code::{self, *};
 
-use super::{Parts, Selector, Width};
+use super::{Parts, Selector, Width, opcodes as op};
 use crate::machine::Operand::{Imm8, Read, ReadAnywhere};
 use crate::machine::{Reg, View};
 
@@ -34,13 +34,17 @@ impl Selector<'_> {
         let (full, half) = (self.full(), self.half());
         match (Width::of(from), Width::of(to)) {
             (Width::Single, Width::Double) => {
-                let extract = self.pick(EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, VEX_Vextracti128_xmmm128_ymm_imm8);
-                let halves = self.split(parts, |this, whole| this.emit(extract, half, &[Read(whole, full), Imm8(1)]));
+                let extract =
+                    self.pick(EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, VEX_Vextracti128_xmmm128_ymm_imm8);
+                let halves =
+                    self.split(parts, |this, whole| this.emit(extract, half, &[Read(whole, full), Imm8(1)]));
                 self.each([halves], |this, [source]| this.emit(code, full, &[ReadAnywhere(source, half)]))
             }
             (Width::Double, Width::Single) => {
-                let insert = self.pick(EVEX_Vinserti64x4_zmm_k1z_zmm_ymmm256_imm8, VEX_Vinserti128_ymm_ymm_xmmm128_imm8);
-                let halves = self.each([parts], |this, [source]| this.emit(code, half, &[Read(source, full)]));
+                let insert = self
+                    .pick(EVEX_Vinserti64x4_zmm_k1z_zmm_ymmm256_imm8, VEX_Vinserti128_ymm_ymm_xmmm128_imm8);
+                let halves =
+                    self.each([parts], |this, [source]| this.emit(code, half, &[Read(source, full)]));
                 self.join(&halves, |this, low, high| {
                     this.emit(insert, full, &[Read(low, full), ReadAnywhere(high, half), Imm8(1)])
                 })
@@ -75,9 +79,9 @@ impl Selector<'_> {
             (true, ..) => parts,
             (_, Width::Double, false) => self.convert(Scalar::I32, Scalar::I64, parts),
             (_, Width::Single, false) => self.convert(Scalar::I64, Scalar::I32, parts),
-            (_, Width::Double, true) => {
-                self.split(parts, |this, whole| this.emit(VEX_Kshiftrw_kr_kr_imm8, mask, &[Read(whole, mask), Imm8(8)]))
-            }
+            (_, Width::Double, true) => self.split(parts, |this, whole| {
+                this.emit(VEX_Kshiftrw_kr_kr_imm8, mask, &[Read(whole, mask), Imm8(8)])
+            }),
             (_, Width::Single, true) => self.join(&parts, |this, low, high| {
                 this.emit(VEX_Kunpckbw_kr_kr_kr, mask, &[Read(high, mask), Read(low, mask)])
             }),
@@ -91,14 +95,19 @@ impl Selector<'_> {
             return packed;
         }
         if self.is_avx512() {
-            let (code, view) =
-                if is_byte { (EVEX_Vpmovdb_xmmm128_k1z_zmm, View::Xmm) } else { (EVEX_Vpmovdw_ymmm256_k1z_zmm, View::Ymm) };
+            let (code, view) = if is_byte {
+                (EVEX_Vpmovdb_xmmm128_k1z_zmm, View::Xmm)
+            } else {
+                (EVEX_Vpmovdw_ymmm256_k1z_zmm, View::Ymm)
+            };
             return self.emit(code, view, &[Read(lanes, full)]);
         }
         // Pack within each 128-bit half, then bring the halves together.
-        let bytes = self.table(|lane| if is_byte { 0x0c08_0400 } else { [0x0504_0100, 0x0d0c_0908][lane as usize % 2] });
+        let bytes = self
+            .table(|lane| if is_byte { 0x0c08_0400 } else { [0x0504_0100, 0x0d0c_0908][lane as usize % 2] });
         let words = self.table(|lane| if is_byte { 4 * (lane % 2) } else { [0, 1, 4, 5][lane as usize % 4] });
-        let halves = self.emit(VEX_Vpshufb_ymm_ymm_ymmm256, full, &[Read(lanes, full), ReadAnywhere(bytes, full)]);
+        let halves =
+            self.emit(VEX_Vpshufb_ymm_ymm_ymmm256, full, &[Read(lanes, full), ReadAnywhere(bytes, full)]);
         self.emit(VEX_Vpermd_ymm_ymm_ymmm256, full, &[Read(words, full), ReadAnywhere(halves, full)])
     }
 
@@ -122,5 +131,42 @@ impl Selector<'_> {
         let bits = self.emit(self.unpack_code(Cell::U16), self.full(), &[ReadAnywhere(packed, self.half())]);
         self.packed.insert(bits, packed);
         bits
+    }
+
+    pub(super) fn widen_bf16(&mut self, bits: Reg, is_loaded: bool) -> Reg {
+        match self.packed.get(&bits).copied().filter(|_| is_loaded && self.is_avx512()) {
+            // The load has zeroed the upper half of the register, so word 31 supplies the low bits.
+            Some(packed) => self.permute_words(packed, |lane| lane << 16 | 31),
+            None => self.shift_by(op::LEFT_BY, Width::Single, bits, 16),
+        }
+    }
+
+    /// For AVX-512. It rounds in integers, because `vcvtneps2bf16` flushes subnormals.
+    pub(super) fn narrow_bf16(&mut self, value: Reg) -> Reg {
+        /// For `vfixupimmps`: both kinds of NaN become the default one, and everything else stays.
+        const PLAIN_NANS: u64 = 0x1111_1133;
+        let (zmm, width) = (View::Zmm, Width::Single);
+        let [fixes, last_place, half] =
+            [PLAIN_NANS, 0x1_0000, 0x8000].map(|bits| self.splat_constant(bits, width));
+        let fix = [Read(value, zmm), ReadAnywhere(fixes, zmm), Imm8(0)];
+        let value = self.update(EVEX_Vfixupimmps_zmm_k1z_zmm_zmmm512b32_imm8_sae, zmm, value, &fix, None);
+        let is_odd = self.emit(
+            EVEX_Vptestmd_kr_k1_zmm_zmmm512b32,
+            View::Mask,
+            &[Read(value, zmm), ReadAnywhere(last_place, zmm)],
+        );
+        let ties_down = self.with_constant(op::ADD, width, value, 0x7fff);
+        let ties_up = [Read(value, zmm), ReadAnywhere(half, zmm)];
+        let rounded = self.update(self.code(op::ADD, width), zmm, ties_down, &ties_up, Some((is_odd, false)));
+        let bits = self.shift_by(op::RIGHT_BY, width, rounded, 16);
+        let packed = self.permute_words(rounded, |lane| (4 * lane + 3) << 16 | (4 * lane + 1));
+        self.packed.insert(bits, packed);
+        bits
+    }
+
+    /// For AVX-512. `sources` gives the numbers of the two words that go to a 32-bit lane.
+    fn permute_words(&mut self, words: Reg, sources: impl Fn(u64) -> u64) -> Reg {
+        let sources = [Read(self.table(sources), View::Zmm), ReadAnywhere(words, View::Zmm)];
+        self.emit(EVEX_Vpermw_zmm_k1z_zmm_zmmm512, View::Zmm, &sources)
     }
 }

@@ -1,6 +1,6 @@
 //! Loads and stores of many lanes.
 
-use fuselane_ir::{Access, Cell, Pattern, Scalar, Space, Type, Value};
+use fuselane_ir::{Access, Binary, Cell, Op, Pattern, Scalar, Space, Type, Value};
 use iced_x86::Code::*;
 
 use super::{Parts, Selector, Width, opcodes as op};
@@ -17,9 +17,17 @@ impl Selector<'_> {
             Space::Global => (Base::Register(self.parts(access.base)[0]), 0),
             Space::Shared => (Base::Scratch, self.constant_bits(access.base)? as i64),
         };
-        let is_first = self.constant_bits(access.index) == Some(0);
-        let index = (!is_first).then(|| (self.parts(access.index)[0], access.cell.size() as u32));
-        Some(Address { base, index, offset })
+        let small = |value| self.constant_bits(value).and_then(|bits| i16::try_from(bits as i64).ok());
+        let (index, skipped) = match (small(access.index), self.definitions[access.index.index()]) {
+            (Some(constant), _) => (None, constant),
+            (_, Some(Op::Binary(Binary::Add, index, step))) if small(step).is_some() => {
+                (Some(index), small(step)?)
+            }
+            _ => (Some(access.index), 0),
+        };
+        let size = access.cell.size() as u32;
+        let index = index.map(|index| (self.parts(index)[0], size));
+        Some(Address { base, index, offset: offset + i64::from(skipped) * i64::from(size) })
     }
 
     /// The address and mask of each part.
@@ -85,7 +93,11 @@ impl Selector<'_> {
             let source = Read(if cell.size() < 4 { self.pack(part, cell) } else { part }, view);
             match mask {
                 Some(mask) if !self.is_avx512() => {
-                    self.push(self.code(op::MASKED_STORE, width), [Memory(address), Read(mask, full), source], None);
+                    self.push(
+                        self.code(op::MASKED_STORE, width),
+                        [Memory(address), Read(mask, full), source],
+                        None,
+                    );
                 }
                 _ => self.push(code, [Memory(address), source], mask.map(|mask| (mask, false))),
             }

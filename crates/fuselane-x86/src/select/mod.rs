@@ -84,6 +84,9 @@ impl Selector<'_> {
                 };
             }
             Statement::Store(access, value) => self.store(access, value)?,
+            Statement::Prefetch(access) => {
+                self.push(Code::Prefetcht0_m8, [Operand::Memory(self.address(access)?)], None)
+            }
             Statement::Enter(region) => {
                 let region = &kernel.regions[region];
                 for carried in &region.carried {
@@ -103,7 +106,12 @@ impl Selector<'_> {
                         // One variable's next value may be another's register.
                         next = self.copies(&next);
                     }
-                    assignments.extend(variable.into_iter().zip(next).map(|(variable, value)| Item::Assign { variable, value }));
+                    assignments.extend(
+                        variable
+                            .into_iter()
+                            .zip(next)
+                            .map(|(variable, value)| Item::Assign { variable, value }),
+                    );
                 }
                 let repeat = match region.repeat {
                     Some(repeat) => Some(self.condition(repeat)?.0),
@@ -186,15 +194,25 @@ impl Selector<'_> {
 
     /// The vector whose 32-bit lane `k` is `lane(k)`.
     fn table(&mut self, lane: impl Fn(u64) -> u64) -> Reg {
-        self.vector_constant(std::array::from_fn(|word| lane(2 * word as u64) | lane(2 * word as u64 + 1) << 32))
+        self.vector_constant(std::array::from_fn(|word| {
+            lane(2 * word as u64) | lane(2 * word as u64 + 1) << 32
+        }))
     }
 
     fn splat_constant(&mut self, bits: u64, width: Width) -> Reg {
-        if width == Width::Double { self.vector_constant([bits; 8]) } else { self.table(|_| bits & 0xffff_ffff) }
+        if width == Width::Double {
+            self.vector_constant([bits; 8])
+        } else {
+            self.table(|_| bits & 0xffff_ffff)
+        }
     }
 
     fn push(&mut self, code: Code, operands: impl IntoIterator<Item = Operand>, mask: Option<(Reg, bool)>) {
-        self.function.items.push(Item::Instruction(Instruction { code, operands: operands.into_iter().collect(), mask }));
+        self.function.items.push(Item::Instruction(Instruction {
+            code,
+            operands: operands.into_iter().collect(),
+            mask,
+        }));
     }
 
     fn emit_masked(&mut self, code: Code, view: View, sources: &[Operand], mask: Option<(Reg, bool)>) -> Reg {
@@ -209,14 +227,29 @@ impl Selector<'_> {
     }
 
     /// An instruction whose result replaces its first source.
-    fn update(&mut self, code: Code, view: View, old: Reg, sources: &[Operand]) -> Reg {
+    fn update(
+        &mut self,
+        code: Code,
+        view: View,
+        old: Reg,
+        sources: &[Operand],
+        mask: Option<(Reg, bool)>,
+    ) -> Reg {
         let new = self.register(view.class(), Home::Stack);
-        self.push(code, [Operand::Update { new, old, view }].into_iter().chain(sources.iter().copied()), None);
+        self.push(
+            code,
+            [Operand::Update { new, old, view }].into_iter().chain(sources.iter().copied()),
+            mask,
+        );
         new
     }
 
     /// Runs `emit` on each part in turn, and only once for parts with the same operands.
-    fn each<const N: usize>(&mut self, operands: [Parts; N], mut emit: impl FnMut(&mut Self, [Reg; N]) -> Reg) -> Parts {
+    fn each<const N: usize>(
+        &mut self,
+        operands: [Parts; N],
+        mut emit: impl FnMut(&mut Self, [Reg; N]) -> Reg,
+    ) -> Parts {
         let mut results = Parts::new();
         let part = |k: usize| std::array::from_fn(|operand| operands[operand][k]);
         for k in 0..operands[0].len() {

@@ -17,7 +17,7 @@ impl Selector<'_> {
     pub(super) fn uniform(&mut self, operation: Op, scalar: Scalar) -> Option<Parts> {
         let reg = match operation {
             // A comparison is made where a region branches on it.
-            Op::Compare(..) => return Some(Parts::new()),
+            Op::Compare(..) | Op::Any(_) => return Some(Parts::new()),
             _ if !scalar.is_integer() => return None,
             Op::Constant(bits) => {
                 let home = self.pooled([bits; 8]);
@@ -35,7 +35,7 @@ impl Selector<'_> {
                     Binary::Mul => (Imul_r64_rm64, ReadAnywhere(self.parts(b)[0], View::Qword)),
                     _ => return None,
                 };
-                self.update(code, View::Qword, self.parts(a)[0], &[source])
+                self.update(code, View::Qword, self.parts(a)[0], &[source], None)
             }
             _ => return None,
         };
@@ -51,7 +51,14 @@ impl Selector<'_> {
 
     /// Sets the flags for a uniform comparison, and returns the jumps taken when it holds and when it fails.
     pub(super) fn condition(&mut self, value: Value) -> Option<(Code, Code)> {
-        let Op::Compare(compare, a, b) = self.definitions[value.index()]? else { return None };
+        let (compare, a, b) = match self.definitions[value.index()]? {
+            Op::Compare(compare, a, b) => (compare, a, b),
+            Op::Any(mask) => {
+                self.test_any(mask)?;
+                return Some((Jne_rel32_64, Je_rel32_64));
+            }
+            _ => return None,
+        };
         let (code, second) = match self.width(a) {
             Width::Double => self.second_operand(b, Cmp_rm64_imm32, Cmp_r64_rm64),
             Width::Single => (Cmp_r32_rm32, ReadAnywhere(self.parts(b)[0], View::Dword)),
@@ -63,6 +70,24 @@ impl Selector<'_> {
             Compare::Lt => (Jl_rel32_64, Jge_rel32_64),
             Compare::Le => (Jle_rel32_64, Jg_rel32_64),
         })
+    }
+
+    /// Sets the zero flag if no lane of the mask holds.
+    fn test_any(&mut self, mask: Value) -> Option<()> {
+        let (mut parts, width) = (self.parts(mask), self.width(mask));
+        if !self.is_avx512() {
+            let any = parts.into_iter().reduce(|any, part| self.two(super::opcodes::OR, width, any, part))?;
+            self.push(VEX_Vtestps_ymm_ymmm256, [Read(any, View::Ymm); 2], None);
+            return Some(());
+        }
+        let last = Read(parts.pop()?, View::Mask);
+        let rest = parts.into_iter().reduce(|any, part| {
+            self.emit(VEX_Korw_kr_kr_kr, View::Mask, &[Read(any, View::Mask), Read(part, View::Mask)])
+        });
+        // Above its eight lanes, a mask of 64-bit values may hold anything.
+        let code = if width == Width::Double { VEX_Kortestb_kr_kr } else { VEX_Kortestw_kr_kr };
+        self.push(code, [rest.map_or(last, |rest| Read(rest, View::Mask)), last], None);
+        Some(())
     }
 
     pub(super) fn load_uniform(&mut self, access: Access) -> Option<Reg> {

@@ -19,6 +19,8 @@ use crate::{Backend, Result};
 /// No executor gains from a second thread on less work than this, in nanoseconds.
 const LEAST_SHARED_NANOS: f64 = 3e3;
 const LINE: usize = 64;
+/// How many bytes ahead a kernel prefetches.
+const LEAD: usize = 2048;
 
 static KERNELS: KernelCache<Class, Code> = KernelCache::new(4096);
 
@@ -53,8 +55,11 @@ fn lower((formula, class, backend): &Key<Class>) -> Kernel {
 /// Compiles a small kernel and drops it. That builds the encoder's tables and pages the compiler in, which costs
 /// more than compiling most functions.
 pub fn warm_up() {
-    let Some((backend, isa)) = Backend::cpu().ok().and_then(|backend| Some((backend, backend.isa()?))) else { return };
-    let steps = [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
+    let Some((backend, isa)) = Backend::cpu().ok().and_then(|backend| Some((backend, backend.isa()?))) else {
+        return;
+    };
+    let steps =
+        [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
     let formula = Formula { steps: steps.into(), results: vec![1] };
     drop(fuselane_x86::compile(&lower(&(formula, Class { repeated: vec![false] }, backend)), isa));
 }
@@ -102,7 +107,8 @@ impl CpuLaunch {
                 let mut bytes = walk.size;
                 for dim in (0..tile.len()).rev() {
                     // An odd number of lines from row to row spreads a column over all the cache's sets.
-                    bytes = if dim == rows && !joins_rows { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
+                    bytes =
+                        if dim == rows && !joins_rows { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
                     strides[dim] = bytes as isize;
                     bytes *= tile[dim];
                 }
@@ -111,21 +117,47 @@ impl CpuLaunch {
                 scratch_bytes += bytes.next_multiple_of(LINE);
             }
             template[word::pitch(operand)] = pitch as u64;
+            let row_bytes = tile[rows + 1] * walk.size;
+            template[word::lead(operand)] = match routes[operand] {
+                Route::Staged | Route::Repeated => 0,
+                // What follows a short row in memory is not what comes next.
+                Route::Direct if !joins_rows && tile[rows] > 1 && row_bytes <= 2 * LEAD => {
+                    pitch * LEAD.div_ceil(row_bytes) as isize
+                }
+                Route::Direct => LEAD as isize,
+            } as u64;
         }
         set_extents(&mut template, tile, *joins_rows);
         let counts = tiling.counts();
         let nanos = nanos * (1 + buffers.len()) as f64;
-        Ok(Self { key, code, tiles: counts.iter().product(), counts, tiling, buffers, scratch_bytes, template, nanos })
+        Ok(Self {
+            key,
+            code,
+            tiles: counts.iter().product(),
+            counts,
+            tiling,
+            buffers,
+            scratch_bytes,
+            template,
+            nanos,
+        })
     }
 
     /// # Safety
     /// The operands must be valid at these addresses, with the layouts that the domain was made from.
     #[inline]
-    pub unsafe fn run(&self, addresses: impl Iterator<Item = usize>, scalars: impl Iterator<Item = u64>, executor: &dyn Executor) {
+    pub unsafe fn run(
+        &self,
+        addresses: impl Iterator<Item = usize>,
+        scalars: impl Iterator<Item = u64>,
+        executor: &dyn Executor,
+    ) {
         let mut words = Words::from_slice(&self.template);
         let slots = &mut words[..];
         addresses.enumerate().for_each(|(operand, address)| slots[word::address(operand)] = address as u64);
-        scalars.enumerate().for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
+        scalars
+            .enumerate()
+            .for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
         if self.tiles == 1 && self.buffers.is_empty() {
             // SAFETY: the one tile is the whole domain.
             with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
@@ -136,7 +168,7 @@ impl CpuLaunch {
     }
 
     /// `origin` holds the words of the first tile.
-    unsafe fn run_tiles(&self, tiles: Range<usize>, origin: &[u64]) {
+    unsafe fn run_tiles<'s>(&'s self, tiles: Range<usize>, origin: &[u64]) {
         thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let mut scratch = Vec::new();
         if self.scratch_bytes > 0 {
@@ -145,47 +177,59 @@ impl CpuLaunch {
         }
         let scratch_start = (scratch.as_mut_ptr() as usize).next_multiple_of(LINE);
 
-        let Tiling { domain, tile, joins_rows, .. } = &self.tiling;
-        let mut words = Words::from_slice(origin);
-        let mut places: Shape = self.counts.clone();
+        let Tiling { domain, joins_rows, .. } = &self.tiling;
+        let (tile, sizes, counts) = (&self.tiling.tile[..], &domain.extents[..], &self.counts[..]);
+        let mut state = (Words::from_slice(origin), self.counts.clone(), self.tiling.tile.clone());
+        let (words, places, extents) = (&mut state.0[..], &mut state.1[..], &mut state.2[..]);
         let mut rest = tiles.start;
         for place in places.iter_mut().rev() {
             (rest, *place) = (rest / *place, rest % *place);
         }
-        let mut extents = tile.clone();
-        // The address that each buffer was filled from, for as long as the tiles keep their extents.
-        let mut filled: SmallVec<[usize; 8]> = SmallVec::from_elem(0, self.buffers.len());
+        // Where each staged operand's tile lies. A buffer that holds that tile already is not filled again.
+        let mut homes: SmallVec<[usize; 8]> = SmallVec::from_elem(0, self.buffers.len());
         for _ in tiles {
             for (dim, extent) in extents.iter_mut().enumerate() {
-                let fitting = tile[dim].min(domain.extents[dim] - places[dim] * tile[dim]);
+                let fitting = tile[dim].min(sizes[dim] - places[dim] * tile[dim]);
                 if std::mem::replace(extent, fitting) != fitting {
-                    filled.fill(0);
+                    homes.fill(0);
                 }
             }
-            set_extents(&mut words, &extents, *joins_rows);
-            let in_place = |operand: usize| {
-                let strides = &domain.operands[operand].strides[..];
-                let offset = places.iter().zip(tile).zip(strides).map(|((place, extent), stride)| (place * extent) as isize * stride);
-                Side { address: (origin[word::address(operand)] as usize).wrapping_add_signed(offset.sum()), strides }
+            set_extents(words, extents, *joins_rows);
+            for (operand, walk) in domain.operands.iter().enumerate() {
+                let steps = places.iter().zip(tile).zip(&walk.strides[..]);
+                let offset: isize =
+                    steps.map(|((place, extent), stride)| (place * extent) as isize * stride).sum();
+                words[word::address(operand)] =
+                    origin[word::address(operand)].wrapping_add_signed(offset as i64);
+            }
+            let sides = |Buffer { operand, offset, strides }: &'s Buffer, home: usize| {
+                let walk = &domain.operands[*operand];
+                (
+                    Side { address: scratch_start + offset, strides },
+                    Side { address: home, strides: &walk.strides },
+                    walk.size,
+                )
             };
-            (0..domain.operands.len()).for_each(|operand| words[word::address(operand)] = in_place(operand).address as u64);
-            let sides = self.buffers.iter().map(|Buffer { operand, offset, strides }| {
-                (*operand, Side { address: scratch_start + offset, strides }, in_place(*operand), domain.operands[*operand].size)
-            });
             // SAFETY: the tile lies within the domain, and each buffer has room for a whole tile.
             unsafe {
-                for ((operand, buffer, source, size), filled) in sides.clone().zip(&mut filled) {
-                    words[word::address(operand)] = buffer.address as u64;
-                    if operand < domain.reads && std::mem::replace(filled, source.address) != source.address {
-                        staging::copy(buffer, source, &extents, size);
+                for (staged, home) in self.buffers.iter().zip(&mut homes[..]) {
+                    let (buffer, source, size) = sides(staged, words[word::address(staged.operand)] as usize);
+                    words[word::address(staged.operand)] = buffer.address as u64;
+                    if std::mem::replace(home, source.address) != source.address
+                        && staged.operand < domain.reads
+                    {
+                        staging::copy(buffer, source, extents, size);
                     }
                 }
-                self.code.run(&words);
-                for (_, buffer, target, size) in sides.filter(|&(operand, ..)| operand >= domain.reads) {
-                    staging::copy(target, buffer, &extents, size);
+                self.code.run(words);
+                for (staged, &home) in
+                    self.buffers.iter().zip(&homes).filter(|(staged, _)| staged.operand >= domain.reads)
+                {
+                    let (buffer, target, size) = sides(staged, home);
+                    staging::copy(target, buffer, extents, size);
                 }
             }
-            for (place, &count) in places.iter_mut().zip(&self.counts).rev() {
+            for (place, &count) in places.iter_mut().zip(counts).rev() {
                 *place = if *place + 1 < count { *place + 1 } else { 0 };
                 if *place > 0 {
                     break;
@@ -200,9 +244,11 @@ impl CpuLaunch {
     /// The schedule in words, the IR, and the assembly.
     pub fn describe(&self) -> [String; 3] {
         let Tiling { domain, tile, routes, .. } = &self.tiling;
-        let schedule = format!("{:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
+        let schedule =
+            format!("{:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
         let ir = lower(&self.key).to_string();
-        let code = if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
+        let code =
+            if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
         [schedule, ir, code]
     }
 }

@@ -31,7 +31,11 @@ fn lower((formula, class, backend): &Key<Class>) -> Result<(Kernel, Vec<Word>, A
     };
     let (kernel, words) = gpu::kernel(formula, class);
     if words.len() > MAX_ARGUMENT_WORDS {
-        return Err(Error::Limit { what: "addresses, strides and scalars", found: words.len(), limit: MAX_ARGUMENT_WORDS });
+        return Err(Error::Limit {
+            what: "addresses, strides and scalars",
+            found: words.len(),
+            limit: MAX_ARGUMENT_WORDS,
+        });
     }
     Ok((verified(kernel), words, architecture))
 }
@@ -39,9 +43,9 @@ fn lower((formula, class, backend): &Key<Class>) -> Result<(Kernel, Vec<Word>, A
 fn compile(key: &Key<Class>) -> Result<(Code, Vec<Word>)> {
     let (kernel, words, architecture) = lower(key)?;
     let code = match key.2 {
-        Backend::Cuda(ordinal) => {
-            Code::Loaded(Device::get(ordinal.into())?.load(&fuselane_cuda::emit(&kernel, architecture), &kernel.name)?)
-        }
+        Backend::Cuda(ordinal) => Code::Loaded(
+            Device::get(ordinal.into())?.load(&fuselane_cuda::emit(&kernel, architecture), &kernel.name)?,
+        ),
         _ => Code::Simulated(Interpreter::new(verified(legalize(&kernel, architecture.features())))),
     };
     Ok((code, words))
@@ -67,19 +71,31 @@ pub struct GpuLaunch {
 
 impl GpuLaunch {
     /// `offsets` holds the bytes from the start of each operand's array to its first element.
-    pub fn new(formula: Formula, domain: Domain, offsets: impl Iterator<Item = isize>, backend: Backend) -> Result<Self> {
-        if domain.operands.iter().any(|walk| walk.strides.iter().any(|stride| stride % walk.size as isize != 0)) {
+    pub fn new(
+        formula: Formula,
+        domain: Domain,
+        offsets: impl Iterator<Item = isize>,
+        backend: Backend,
+    ) -> Result<Self> {
+        if domain
+            .operands
+            .iter()
+            .any(|walk| walk.strides.iter().any(|stride| stride % walk.size as isize != 0))
+        {
             return Err(Error::Misaligned);
         }
-        let usual_alignments = offsets.map(|offset| 1 << (offset as usize | VECTOR_ALIGNMENT).trailing_zeros());
-        let usual_alignments = usual_alignments.zip(&domain.operands).map(|(usual, walk)| walk.size.max(usual)).collect();
+        let usual_alignments =
+            offsets.map(|offset| 1 << (offset as usize | VECTOR_ALIGNMENT).trailing_zeros());
+        let usual_alignments =
+            usual_alignments.zip(&domain.operands).map(|(usual, walk)| walk.size.max(usual)).collect();
         Ok(Self { formula, domain, backend, usual_alignments, variants: Default::default() })
     }
 
     /// The variant for these addresses, which is compiled on first use.
     pub fn prepare(&self, addresses: impl Iterator<Item = usize> + Clone) -> Result<&Variant> {
         let sizes = self.domain.operands.iter().map(|walk| walk.size);
-        let is_usual = addresses.clone().zip(&self.usual_alignments).all(|(address, usual)| address & (usual - 1) == 0);
+        let is_usual =
+            addresses.clone().zip(&self.usual_alignments).all(|(address, usual)| address & (usual - 1) == 0);
         if !is_usual && addresses.zip(sizes.clone()).any(|(address, size)| address & (size - 1) != 0) {
             return Err(Error::Misaligned);
         }
@@ -100,7 +116,8 @@ impl GpuLaunch {
     /// The schedule in words, the IR, and the PTX.
     pub fn describe(&self, variant: &Variant) -> Result<[String; 3]> {
         let (kernel, _, architecture) = lower(&variant.key)?;
-        let schedule = format!("{:?} in {} groups of {GROUP_SIZE} threads", self.domain.extents, variant.groups);
+        let schedule =
+            format!("{:?} in {} groups of {GROUP_SIZE} threads", self.domain.extents, variant.groups);
         Ok([schedule, kernel.to_string(), fuselane_cuda::emit(&kernel, architecture)])
     }
 }
@@ -108,7 +125,12 @@ impl GpuLaunch {
 impl Variant {
     /// # Safety
     /// The operands must be valid at the addresses that `prepare` saw, until the kernel has run.
-    pub unsafe fn run(&self, address: impl Fn(usize) -> usize, scalar: impl Fn(usize) -> u64, stream: Stream) -> Result<()> {
+    pub unsafe fn run(
+        &self,
+        address: impl Fn(usize) -> usize,
+        scalar: impl Fn(usize) -> u64,
+        stream: Stream,
+    ) -> Result<()> {
         let (code, meanings) = &*self.code;
         let fill = |(&meaning, &known): (&Word, &u64)| match meaning {
             Word::Address(operand) => address(operand) as u64,

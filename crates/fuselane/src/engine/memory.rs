@@ -15,14 +15,25 @@ const HUGE_PAGE: usize = 2 << 20;
 /// From this size up, a range holds at least one whole huge page.
 pub const WORTH_HUGE_PAGES: usize = 2 * HUGE_PAGE;
 
-/// Asks for huge pages under a fresh output: its first touch in small pages costs more than most kernels.
+/// Makes the first touch of a fresh output cheap: in small pages it costs more than most kernels.
+#[cfg(target_os = "linux")]
 pub fn advise_huge_pages(address: usize, bytes: usize) {
-    let (start, end) = (address.next_multiple_of(HUGE_PAGE), (address + bytes) / HUGE_PAGE * HUGE_PAGE);
-    if start < end {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the advice changes no contents, and the pages lie within the output. A refusal costs only speed.
-        unsafe {
-            libc::madvise(start as *mut libc::c_void, end - start, libc::MADV_HUGEPAGE);
-        }
+    const PAGE: usize = 4096;
+    /// From this size up, glibc maps fresh pages for every allocation.
+    const ALWAYS_FRESH: usize = 32 << 20;
+    let whole = |page: usize| address.next_multiple_of(page)..(address + bytes) / page * page;
+    let advise = |pages: Range<usize>, advice| {
+        // SAFETY: no advice here changes any contents, and the pages lie within the output. A refusal costs only speed.
+        unsafe { libc::madvise(pages.start as *mut libc::c_void, pages.len(), advice) };
+    };
+    let (huge, small) = (whole(HUGE_PAGE), whole(PAGE));
+    advise(huge.clone(), libc::MADV_HUGEPAGE);
+    if bytes >= ALWAYS_FRESH {
+        // The ends must be small pages, which come faster all at once than fault by fault.
+        advise(small.start..huge.start, libc::MADV_POPULATE_WRITE);
+        advise(huge.end..small.end, libc::MADV_POPULATE_WRITE);
     }
 }
+
+#[cfg(not(target_os = "linux"))]
+pub fn advise_huge_pages(_address: usize, _bytes: usize) {}

@@ -9,6 +9,8 @@ mod memory;
 mod program;
 mod staging;
 mod threads;
+#[cfg(target_arch = "x86_64")]
+mod transpose;
 
 pub use cpu::warm_up;
 pub use fuselane_cuda::Stream;

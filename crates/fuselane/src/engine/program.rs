@@ -6,7 +6,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuselane_cuda::Stream;
-use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, PlannedKernel, Shape, Strides, natural_strides, plan};
+use fuselane_graph::{
+    DType, Dialect, Graph, Layout, NodeId, PlannedKernel, Shape, Strides, natural_strides, plan,
+};
 use fuselane_lower::Domain;
 use smallvec::SmallVec;
 
@@ -63,7 +65,10 @@ pub struct KernelReport {
 impl fmt::Display for KernelReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, backend, shape, bytes_read, bytes_written, schedule, code, .. } = self;
-        writeln!(f, "kernel {name} on {backend}, shape {shape:?}: reads {bytes_read} bytes, writes {bytes_written}")?;
+        writeln!(
+            f,
+            "kernel {name} on {backend}, shape {shape:?}: reads {bytes_read} bytes, writes {bytes_written}"
+        )?;
         write!(f, "schedule: {schedule}\n{code}")
     }
 }
@@ -130,17 +135,28 @@ pub struct Program {
 
 impl Program {
     /// Plans `results`, and compiles what the cache lacks. `inputs` holds the strides of each input of the graph.
-    pub fn new(backend: Backend, dialect: Dialect, graph: &Graph, inputs: &[Strides], results: &[(NodeId, Placement)]) -> Result<Self> {
-        let layout = |node: NodeId, strides: &Strides| Layout { dtype: graph[node].dtype, shape: graph[node].shape.clone(), strides: strides.clone() };
+    pub fn new(
+        backend: Backend,
+        dialect: Dialect,
+        graph: &Graph,
+        inputs: &[Strides],
+        results: &[(NodeId, Placement)],
+    ) -> Result<Self> {
+        let layout = |node: NodeId, strides: &Strides| Layout {
+            dtype: graph[node].dtype,
+            shape: graph[node].shape.clone(),
+            strides: strides.clone(),
+        };
         let natural = natural_strides(graph, inputs, dialect);
-        let mut arrays: Vec<Layout> = graph.inputs().iter().zip(inputs).map(|(&node, strides)| layout(node, strides)).collect();
+        let mut arrays: Vec<Layout> =
+            graph.inputs().iter().zip(inputs).map(|(&node, strides)| layout(node, strides)).collect();
         for (node, placement) in results {
             arrays.push(match placement {
                 Placement::Natural => layout(*node, &natural[node.index()]).densified(),
                 Placement::RowMajor => Layout::contiguous(graph[*node].dtype, &graph[*node].shape),
-                Placement::Existing(strides) => {
-                    Some(layout(*node, strides)).filter(Layout::has_distinct_elements).ok_or(Error::SharedElements)?
-                }
+                Placement::Existing(strides) => Some(layout(*node, strides))
+                    .filter(Layout::has_distinct_elements)
+                    .ok_or(Error::SharedElements)?,
             });
         }
         let nodes: Vec<NodeId> = results.iter().map(|&(node, _)| node).collect();
@@ -151,7 +167,9 @@ impl Program {
         })?;
 
         let is_existing = |array: usize| matches!(results[array - inputs.len()].1, Placement::Existing(_));
-        let sizes = (inputs.len()..arrays.len()).filter(|&array| !is_existing(array)).map(|array| (array, arrays[array].bytes()));
+        let sizes = (inputs.len()..arrays.len())
+            .filter(|&array| !is_existing(array))
+            .map(|array| (array, arrays[array].bytes()));
         let is_host = !matches!(backend, Backend::Cuda(_));
         Ok(Self {
             backend,
@@ -159,7 +177,10 @@ impl Program {
             results: results.to_vec(),
             hazards: hazards(&kernels, is_existing),
             large_outputs: sizes.filter(|&(_, bytes)| is_host && bytes >= WORTH_HUGE_PAGES).collect(),
-            nanos: kernels.iter().map(|kernel| if let Launch::Cpu(launch) = &kernel.launch { launch.nanos } else { 0.0 }).sum(),
+            nanos: kernels
+                .iter()
+                .map(|kernel| if let Launch::Cpu(launch) = &kernel.launch { launch.nanos } else { 0.0 })
+                .sum(),
             detour: OnceLock::new(),
             arrays,
             kernels,
@@ -216,10 +237,15 @@ impl Program {
         let (mut copy, mut sources, mut targets) = (Graph::default(), Vec::new(), Vec::new());
         for (array, (_, placement)) in (strides.len()..).zip(&mut results) {
             let dense = self.arrays[array].densified();
-            if let Placement::Existing(_) = std::mem::replace(placement, Placement::Existing(dense.strides.clone())) {
+            if let Placement::Existing(_) =
+                std::mem::replace(placement, Placement::Existing(dense.strides.clone()))
+            {
                 diverted.push((array, bytes));
                 bytes += dense.bytes().next_multiple_of(64);
-                targets.push((copy.input(dense.dtype, &dense.shape), Placement::Existing(self.arrays[array].strides.clone())));
+                targets.push((
+                    copy.input(dense.dtype, &dense.shape),
+                    Placement::Existing(self.arrays[array].strides.clone()),
+                ));
                 sources.push(dense.strides);
             }
         }
@@ -244,9 +270,14 @@ impl Program {
         let Detour { compute, copy, diverted, .. } = self.detour()?;
         let mut first_leg = arrays.to_vec();
         diverted.iter().for_each(|&(array, offset)| first_leg[array] = scratch + offset);
-        let second_leg: Vec<usize> = [&first_leg, arrays].iter().flat_map(|leg| diverted.iter().map(|&(array, _)| leg[array])).collect();
+        let second_leg: Vec<usize> = [&first_leg, arrays]
+            .iter()
+            .flat_map(|leg| diverted.iter().map(|&(array, _)| leg[array]))
+            .collect();
         // SAFETY: the scratch memory is fresh, and has room for the diverted outputs at these offsets.
-        unsafe { compute.launch(&first_leg, scalars, context).and_then(|()| copy.launch(&second_leg, &[], context)) }
+        unsafe {
+            compute.launch(&first_leg, scalars, context).and_then(|()| copy.launch(&second_leg, &[], context))
+        }
     }
 
     #[inline]
@@ -262,10 +293,16 @@ impl Program {
             // SAFETY: every operand is a view within one of the caller's arrays.
             unsafe {
                 match &kernel.launch {
-                    Launch::Cpu(launch) => launch.run(addresses, kernel.scalars.iter().map(|&k| scalars[k]), context.executor),
+                    Launch::Cpu(launch) => {
+                        launch.run(addresses, kernel.scalars.iter().map(|&k| scalars[k]), context.executor)
+                    }
                     Launch::Gpu(launch) => {
                         let known: SmallVec<[usize; 8]> = addresses.collect();
-                        launch.prepare(known.iter().copied())?.run(|k| known[k], |k| scalars[kernel.scalars[k]], context.stream)?;
+                        launch.prepare(known.iter().copied())?.run(
+                            |k| known[k],
+                            |k| scalars[kernel.scalars[k]],
+                            context.stream,
+                        )?;
                     }
                 }
             }
@@ -290,16 +327,27 @@ impl Program {
                 Launch::Gpu(launch) => launch.describe(launch.prepare(kernel.addresses(arrays))?)?,
             };
             let (reads, results) = kernel.operands.split_at(kernel.reads);
-            let [bytes_read, bytes_written] = [reads, results].map(|operands| operands.iter().map(|operand| distinct_bytes(&operand.layout)).sum());
+            let [bytes_read, bytes_written] = [reads, results]
+                .map(|operands| operands.iter().map(|operand| distinct_bytes(&operand.layout)).sum());
             let (name, shape) = (kernel.name.clone(), results[0].layout.shape.to_vec());
-            Ok(KernelReport { name, backend: self.backend, shape, bytes_read, bytes_written, schedule, ir, code })
+            Ok(KernelReport {
+                name,
+                backend: self.backend,
+                shape,
+                bytes_read,
+                bytes_written,
+                schedule,
+                ir,
+                code,
+            })
         };
         self.kernels.iter().map(report).collect()
     }
 }
 
 fn distinct_bytes(Layout { dtype, shape, strides }: &Layout) -> usize {
-    let moving: Shape = shape.iter().zip(strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size).collect();
+    let moving: Shape =
+        shape.iter().zip(strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size).collect();
     moving.iter().product::<usize>() * DType::size(*dtype)
 }
 
@@ -309,14 +357,21 @@ fn prepare(planned: PlannedKernel, arrays: &[Layout], inputs: usize, backend: Ba
         let (offset, layout) = arrays[read.input].view(&read.view);
         Operand { array: read.input, offset, layout }
     });
-    let result_operands = results.iter().map(|place| Operand { array: inputs + place, offset: 0, layout: arrays[inputs + place].clone() });
+    let result_operands = results.iter().map(|place| Operand {
+        array: inputs + place,
+        offset: 0,
+        layout: arrays[inputs + place].clone(),
+    });
     let operands: Vec<Operand> = read_operands.chain(result_operands).collect();
     let layouts: Vec<Layout> = operands.iter().map(|operand| operand.layout.clone()).collect();
     let (name, domain) = (formula.name(), Domain::new(&layouts, reads.len()));
     let launch = match backend {
-        Backend::Cuda(_) | Backend::SimulatedGpu(_) => {
-            Launch::Gpu(GpuLaunch::new(formula, domain, operands.iter().map(|operand| operand.offset), backend)?)
-        }
+        Backend::Cuda(_) | Backend::SimulatedGpu(_) => Launch::Gpu(GpuLaunch::new(
+            formula,
+            domain,
+            operands.iter().map(|operand| operand.offset),
+            backend,
+        )?),
         _ => Launch::Cpu(CpuLaunch::new(formula, domain, scalars.len(), backend)?),
     };
     Ok(Kernel { name, launch, operands, reads: reads.len(), scalars })
@@ -333,7 +388,8 @@ fn hazards(kernels: &[Kernel], is_existing: impl Fn(usize) -> bool) -> Vec<Hazar
                     Hazard {
                         written: (written.array, written.layout.span()),
                         read: (read.array, span.start + read.offset..span.end + read.offset),
-                        in_step_at: (later == 0 && read.layout.steps_like(&written.layout)).then_some(read.offset),
+                        in_step_at: (later == 0 && read.layout.steps_like(&written.layout))
+                            .then_some(read.offset),
                     }
                 }));
             }

@@ -1,0 +1,83 @@
+//! The staging copy for a source whose columns are dense and a target whose rows are, with AVX2.
+
+use std::arch::x86_64::*;
+
+use super::staging::{Plane, copy_each};
+
+const LINE: usize = 64;
+
+/// The rows of a block. It has twice as many columns.
+const fn side<T>() -> usize {
+    16 / size_of::<T>()
+}
+
+pub fn fits<T>(target: Plane, source: Plane, rows: usize, columns: usize) -> bool {
+    let size = size_of::<T>() as isize;
+    target.column == size
+        && source.row == size
+        && source.column != 0
+        && rows >= side::<T>()
+        && columns >= 2 * side::<T>()
+}
+
+/// # Safety
+/// As for [`copy`](super::staging::copy), and [`fits`] must hold.
+#[target_feature(enable = "avx2")]
+pub unsafe fn transpose<T: Copy>(target: Plane, source: Plane, rows: usize, columns: usize) {
+    let (side, band) = (side::<T>(), 2 * side::<T>());
+    let (whole_rows, whole_columns) = (rows / side * side, columns / band * band);
+    let lines_per_run = (rows * size_of::<T>()).div_ceil(LINE);
+    let lead = band.max(16);
+    // SAFETY: the blocks and the two edges together are the caller's elements. A prefetch cannot fault.
+    unsafe {
+        for column in (0..whole_columns).step_by(band) {
+            // The runs are too short for the hardware to learn. Fetching a later band run by run, a little with
+            // each block, keeps the requests to memory in order.
+            let (mut run, mut line) = (source.at::<u8>(0, column + lead), 0);
+            for row in (0..whole_rows).step_by(side) {
+                for _ in 0..band * 16 / LINE {
+                    _mm_prefetch::<_MM_HINT_T1>(run.wrapping_add(line * LINE).cast());
+                    (run, line) = if line + 1 < lines_per_run {
+                        (run, line + 1)
+                    } else {
+                        (run.wrapping_offset(source.column), 0)
+                    };
+                }
+                block::<T>(target.starting_at(row, column), source.starting_at(row, column));
+            }
+        }
+        let [right, bottom] = [(0, whole_columns), (whole_rows, 0)]
+            .map(|(row, column)| [target, source].map(|plane| plane.starting_at(row, column)));
+        copy_each::<T>(right[0], right[1], whole_rows, columns - whole_columns);
+        copy_each::<T>(bottom[0], bottom[1], rows - whole_rows, columns);
+    }
+}
+
+/// Two squares of 16 bytes a side, one in each half of the registers. Interleaving the first half of the vectors with
+/// the second, once for each bit of an index, transposes them.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn block<T>(target: Plane, source: Plane) {
+    let side = side::<T>();
+    let mut vectors = [_mm256_setzero_si256(); 16];
+    for (column, vector) in vectors[..side].iter_mut().enumerate() {
+        // SAFETY: the caller vouches for the block.
+        *vector = unsafe { _mm256_loadu2_m128i(source.at(0, column + side), source.at(0, column)) };
+    }
+    for _ in 0..side.ilog2() {
+        let before = vectors;
+        for pair in 0..side / 2 {
+            let (a, b) = (before[pair], before[pair + side / 2]);
+            (vectors[2 * pair], vectors[2 * pair + 1]) = match size_of::<T>() {
+                1 => (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b)),
+                2 => (_mm256_unpacklo_epi16(a, b), _mm256_unpackhi_epi16(a, b)),
+                4 => (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b)),
+                _ => (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b)),
+            };
+        }
+    }
+    for (row, &vector) in vectors[..side].iter().enumerate() {
+        // SAFETY: as above.
+        unsafe { _mm256_storeu_si256(target.at(row, 0), vector) };
+    }
+}
