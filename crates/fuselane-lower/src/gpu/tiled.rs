@@ -1,21 +1,24 @@
 //! Each group takes a square tile. Transposed inputs are read along their own rows into shared memory, so that
 //! every access to device memory is to neighbouring elements.
 
+use fuselane_graph::DType;
 use fuselane_ir::{Access, Pattern, Space, Val};
 
-use super::class::{GROUP_SIZE, Word, tile_bytes, tile_pitch};
+use super::class::{GROUP_SIZE, Reach, Word, tile_bytes, tile_pitch};
 use super::indexing::{Indexer, Position};
 use crate::element::cell;
 
 pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     let (builder, class) = (indexer.builder, indexer.class);
     let (rows, columns) = (indexer.rank() - 2, indexer.rank() - 1);
-    let threads_per_line = side / i64::from(class.lanes);
-    let lines_per_pass = i64::from(GROUP_SIZE) / threads_per_line;
+    // A thread's lanes are neighbours in one line, or else take the same place in several lines.
+    let (lanes, lane) = (i64::from(class.lanes), builder.iota(class.lanes));
+    let threads_per_line = if class.is_packed { side / lanes } else { side };
+    let lines_per_pass = i64::from(GROUP_SIZE) * lanes / side;
     let first_line = builder.worker() >> i64::from(threads_per_line.ilog2());
-    let (thread, lane) = (builder.worker() & (threads_per_line - 1), builder.iota(class.lanes));
-    let first_place = thread * i64::from(class.lanes);
-    let places = if class.is_packed { first_place + lane } else { thread + lane * threads_per_line };
+    let first_place = (builder.worker() & (threads_per_line - 1)) * (side / threads_per_line);
+    let places = if class.is_packed { first_place + lane } else { first_place };
+    let lines = |first: Val<'b>| if class.is_packed { first } else { first + lane * (lines_per_pass / lanes) };
     let tile = indexer.digits(indexer.index(builder.group()));
 
     // This thread's share of one line of the tile, where lines run along dimension `along`.
@@ -24,7 +27,7 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
         let mut coordinates = tile.clone();
         coordinates[across] = tile[across] * side + indexer.index(line);
         coordinates[along] =
-            tile[along] * side + indexer.index(if class.is_packed { first_place } else { places });
+            tile[along] * side + indexer.index(first_place);
         let [one, other] = [across, along].map(|dim| coordinates[dim].lt(indexer.word(Word::Extent(dim))));
         Position {
             lanes: class.lanes,
@@ -34,7 +37,7 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
             mask: Some(one & other),
         }
     };
-    let reserve = |(reach, dtype): (&super::class::Reach, &fuselane_graph::DType)| {
+    let reserve = |(reach, dtype): (&Reach, &DType)| {
         reach.is_transposed.then(|| builder.reserve_shared(tile_bytes(side as usize, dtype.size())))
     };
     let buffers: Vec<Option<Val>> = class.operands.iter().zip(&indexer.types).map(reserve).collect();
@@ -46,7 +49,7 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     };
 
     let mut fills = Vec::new();
-    for line in (0..side).step_by(lines_per_pass as usize).map(|offset| first_line + offset) {
+    for line in (0..side).step_by(lines_per_pass as usize).map(|offset| lines(first_line + offset)) {
         for read in 0..buffers.len() {
             fills.extend(
                 in_buffer(read, places, line)
@@ -57,7 +60,8 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     fills.into_iter().for_each(|(target, value)| builder.store(target, value));
     builder.barrier();
 
-    builder.count(first_line, first_line.like(side), lines_per_pass, |line| {
+    builder.count(first_line, first_line.like(side), lines_per_pass, |first| {
+        let line = lines(first);
         let position = position(line, columns);
         indexer.compute(&position, |read| match in_buffer(read, line, places) {
             Some(source) => builder.load(source, class.lanes),
