@@ -21,9 +21,8 @@ def main(compiler: str, device: str) -> None:
 
         wrap, a = jax.jit, (xp.ones(4096, device=jax.devices(device)[0]) + 1).block_until_ready()
     else:
-        import torch as xp
-
         import fuselane
+        import torch as xp
 
         wrap, a = fuselane.fuse if compiler == "fuselane" else xp.compile, xp.ones(4096, device=device) + 1
     b = a + 1

@@ -19,15 +19,14 @@ from typing import Any
 # The peers get their best settings; these must be made before they load.
 os.environ.update(THP_MEM_ALLOC_ENABLE="1", JAX_ENABLE_X64="1", XLA_PYTHON_CLIENT_PREALLOCATE="false")
 
+import fuselane as fl
 import jax
 import ml_dtypes
 import numpy as np
 import torch
+from fuselane import _native
 from timing import bandwidth, compare, first_touch
 from workloads import CHAIN, Formula, Workload, workloads
-
-import fuselane as fl
-from fuselane import _native
 
 Calls = dict[str, Callable[[], Any]]
 # Smaller arrays stay in the caches, so the bandwidth of memory is no floor for them.
@@ -58,9 +57,7 @@ def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
     if formula.scalar:
         signature = f"f4({', '.join(['f4'] * len(arrays))})"
         for target in ("cpu", "parallel"):
-            peers[f"numba {target}"] = bound(
-                numba.vectorize([signature], target=target)(formula.scalar), arrays
-            )
+            peers[f"numba {target}"] = bound(numba.vectorize([signature], target=target)(formula.scalar), arrays)
     if formula.numexpr:
         peers["numexpr"] = bound(numexpr.evaluate, (formula.numexpr, dict(zip("ab", arrays, strict=False))))
     return peers
@@ -74,14 +71,9 @@ def check(result: Any, exact: torch.Tensor, dtype: torch.dtype) -> None:
 
 def row(*cells: Any) -> None:
     widths = (-22, -6, 9, 9, -15, 9, 9, 9, -11)
-    texts = [
-        f"{cell * 1e6:.{2 if cell < 1e-4 else 0}f}" if isinstance(cell, float) else cell or "-"
-        for cell in cells
-    ]
+    texts = [f"{cell * 1e6:.{2 if cell < 1e-4 else 0}f}" if isinstance(cell, float) else cell or "-" for cell in cells]
     print(
-        "| "
-        + " | ".join(t.ljust(-w) if w < 0 else t.rjust(w) for t, w in zip(texts, widths, strict=True))
-        + " |",
+        "| " + " | ".join(t.ljust(-w) if w < 0 else t.rjust(w) for t, w in zip(texts, widths, strict=True)) + " |",
         flush=True,
     )
 
@@ -93,7 +85,6 @@ def verdict(ours: float, target: float) -> str:
 class Bench:
     def __init__(self, device: str) -> None:
         self.device, self.bandwidth = device, bandwidth(device)
-        self.first_touch = first_touch() if device == "cpu" else 0.0
         self.reports_avx2 = device == "cpu" and fl.info().cpu == "avx512"
         small = torch.randn(1024, device=device)
         operands = {"torch": (small, small.clone()), "numpy": (to_numpy(small), to_numpy(small))}
@@ -104,7 +95,9 @@ class Bench:
         exact = formula.torch(*(tensor.double() for tensor in tensors))
         written = exact.numel() * tensors[0].element_size()
         moved = written + sum(tensor.nbytes for tensor in tensors)
-        floor = moved / self.bandwidth + written * self.first_touch if moved > CACHE_BYTES else None
+        floor = None
+        if moved > CACHE_BYTES:
+            floor = moved / self.bandwidth + (first_touch(written) if self.device == "cpu" else 0)
 
         torch.compiler.reset()
         compiled = torch.compile(lambda *given: formula.torch(*given), dynamic=False)
@@ -113,11 +106,7 @@ class Bench:
         interfaces = {"torch": (formula.torch, tensors, eager)}
         if self.device == "cpu":
             arrays = [to_numpy(tensor) for tensor in tensors]
-            interfaces["numpy"] = (
-                lambda *given: formula.array(np, *given),
-                arrays,
-                numpy_peers(formula, arrays),
-            )
+            interfaces["numpy"] = (lambda *given: formula.array(np, *given), arrays, numpy_peers(formula, arrays))
         for kind, (function, operands, peers) in interfaces.items():
             ours = bound(fl.fuse(function, strict=True), operands)
             check(ours(), exact, tensors[0].dtype)
@@ -125,17 +114,7 @@ class Bench:
             time, best = times.pop("ours"), min(times, key=times.__getitem__)
             target = min(times[best], max(times[best] / 2, 1.15 * (floor or 0)))
             target = max(target, 1.25 * self.one_operation[kind])
-            row(
-                workload.name,
-                kind,
-                time,
-                self.on_avx2(ours),
-                best,
-                times[best],
-                floor,
-                target,
-                verdict(time, target),
-            )
+            row(workload.name, kind, time, self.on_avx2(ours), best, times[best], floor, target, verdict(time, target))
 
     def on_avx2(self, call: Callable[[], Any]) -> float | None:
         if not self.reports_avx2:
@@ -177,20 +156,9 @@ class Bench:
     def measure_first_call(self) -> None:
         def fresh(compiler: str) -> float:
             with tempfile.TemporaryDirectory() as cache:
-                caches = {
-                    "CUDA_CACHE_DISABLE": "1",
-                    "TORCHINDUCTOR_CACHE_DIR": cache,
-                    "TRITON_CACHE_DIR": cache,
-                }
-                command = [
-                    sys.executable,
-                    str(Path(__file__).with_name("first_call.py")),
-                    compiler,
-                    self.device,
-                ]
-                return float(
-                    subprocess.check_output(command, env={**os.environ, **caches}, text=True).split()[-1]
-                )
+                caches = {"CUDA_CACHE_DISABLE": "1", "TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": cache}
+                command = [sys.executable, str(Path(__file__).with_name("first_call.py")), compiler, self.device]
+                return float(subprocess.check_output(command, env={**os.environ, **caches}, text=True).split()[-1])
 
         ours = statistics.median(fresh("fuselane") for _ in range(3))
         peers = {compiler: fresh(compiler) for compiler in ("jax", "torch.compile")}
@@ -210,7 +178,7 @@ def main() -> None:
 
     bench = Bench(options.device)
     print(fl.info(), f"torch {torch.__version__}, JAX {jax.__version__}, NumPy {np.__version__}", sep="\n")
-    print(f"bandwidth {bench.bandwidth / 1e9:.0f} GB/s, first touch {bench.first_touch * 1e12:.0f} ms/GB\n")
+    print(f"bandwidth {bench.bandwidth / 1e9:.0f} GB/s\n")
     row("workload", "arrays", "fuselane", "on AVX2", "best peer", "its time", "floor", "target", "verdict")
     for workload in workloads(options.device):
         if is_wanted(workload.name):

@@ -1,5 +1,6 @@
 """Wall time of whole calls, and the machine's limits."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -47,13 +48,16 @@ def bandwidth(device: str) -> float:
     return 2 * values.nbytes / compare({"update": values.neg_})["update"]
 
 
-def first_touch() -> float:
-    """Seconds per byte to allocate fresh memory in huge pages, touch each page on all threads, and free it."""
-    count, page = 1 << 26, 1024
+@functools.cache
+def first_touch(size: int) -> float:
+    """The seconds to allocate `size` fresh bytes in huge pages, touch each page on all threads, and free them."""
+    page = 4096
 
     def touch(memory: torch.Tensor) -> None:
-        memory.view(-1, page)[:, 0].zero_()
+        # Each touch takes 8 bytes, so that torch finds enough elements to use all its threads.
+        memory.view(-1, page)[:, :8].zero_()
 
-    touched = torch.zeros(count)
-    times = compare({"fresh": lambda: touch(torch.empty(count)), "touched": lambda: touch(touched)})
-    return (times["fresh"] - times["touched"]) / touched.nbytes
+    shape = (-(-size // page), page)
+    touched = torch.zeros(shape, dtype=torch.uint8)
+    times = compare({"fresh": lambda: touch(torch.empty_like(touched)), "touched": lambda: touch(touched)})
+    return max(0.0, times["fresh"] - times["touched"])

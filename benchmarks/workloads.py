@@ -72,29 +72,21 @@ def workloads(device: str) -> list[Workload]:
         listed += [
             Workload(f"exp f32 {label}", EXP, lambda n=n: (normal(n),)),
             Workload(f"chain f32 {label}", CHAIN, lambda n=n: (normal(n), normal(n))),
-            Workload(
-                f"swiglu bf16 {label}", SWIGLU, lambda n=n: (normal(n, dtype=bf16), normal(n, dtype=bf16))
-            ),
+            Workload(f"swiglu bf16 {label}", SWIGLU, lambda n=n: (normal(n, dtype=bf16), normal(n, dtype=bf16))),
         ]
     odd = math.isqrt(big // 2) | 1
     return [
         *listed,
-        Workload(
-            "add transposed", ADD_TRANSPOSED, lambda: (normal(big // side, side), normal(side, big // side))
-        ),
+        Workload("add transposed", ADD_TRANSPOSED, lambda: (normal(big // side, side), normal(side, big // side))),
         Workload("bias bf16 inner 3", BIAS, lambda: (normal(big // 4, 3, dtype=bf16), normal(3, dtype=bf16))),
         # Other functions, types, sizes and layouts, as a check against tuning to the above.
         Workload("gelu f16 odd", both(gelu), lambda: (normal(mid * 12 + 77, dtype=torch.float16),)),
         Workload("gelu f64 mid", both(gelu), lambda: (normal(mid, dtype=torch.float64),)),
         Workload(
-            "transposed bf16 odd",
-            ADD_TRANSPOSED,
-            lambda: (normal(odd, odd, dtype=bf16), normal(odd, odd, dtype=bf16)),
+            "transposed bf16 odd", ADD_TRANSPOSED, lambda: (normal(odd, odd, dtype=bf16), normal(odd, odd, dtype=bf16))
         ),
         Workload(
-            "row scale inner 5",
-            both(lambda xp, a, b: a * b + 1),
-            lambda: (normal(big // 8, 5), normal(big // 8, 1)),
+            "row scale inner 5", both(lambda xp, a, b: a * b + 1), lambda: (normal(big // 8, 5), normal(big // 8, 1))
         ),
         Workload(
             "channel scale 7x7",
@@ -104,11 +96,7 @@ def workloads(device: str) -> list[Workload]:
         Workload("every second", both(lambda xp, a: a[::2] - a[1::2]), lambda: (normal(big),)),
         Workload(
             "masked stencil",
-            both(
-                lambda xp, a: xp.where(
-                    a[1:-1, 1:-1] > 0, a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2], 0
-                )
-            ),
+            both(lambda xp, a: xp.where(a[1:-1, 1:-1] > 0, a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2], 0)),
             lambda: (normal(odd, odd),),
         ),
     ]

@@ -4,10 +4,9 @@ import argparse
 import time
 from collections.abc import Callable
 
+import fuselane as fl
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
-
-import fuselane as fl
 
 MODEL = "distilbert/distilgpt2"
 PROMPT = "The fastest way to learn a new language is"
@@ -29,9 +28,7 @@ def microseconds(activation: Callable[[torch.Tensor], torch.Tensor], x: torch.Te
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument(
-        "--random-weights", action="store_true", help="download nothing, and print token numbers"
-    )
+    parser.add_argument("--random-weights", action="store_true", help="download nothing, and print token numbers")
     options = parser.parse_args()
 
     if options.random_weights:
@@ -45,12 +42,7 @@ def main() -> None:
     model, prompt = model.to(options.device).eval(), prompt.to(options.device)
 
     def generate() -> torch.Tensor:
-        settings = {
-            "max_new_tokens": 40,
-            "do_sample": False,
-            "no_repeat_ngram_size": 3,
-            "pad_token_id": 50256,
-        }
+        settings = {"max_new_tokens": 40, "do_sample": False, "no_repeat_ngram_size": 3, "pad_token_id": 50256}
         return model.generate(prompt, attention_mask=torch.ones_like(prompt), **settings)[0]
 
     expected = generate()
@@ -67,9 +59,7 @@ def main() -> None:
     for length in (1, 128, 1024):
         x = torch.randn(1, length, 4 * model.config.n_embd, device=options.device)
         before, after = microseconds(plain, x), microseconds(layers[0].act, x)
-        print(
-            f"{type(plain).__name__} of {length:4} tokens on {options.device}: {before:8.1f} us before, {after:7.1f} us after"
-        )
+        print(f"{type(plain).__name__} of {length:4} tokens: {before:8.1f} us before, {after:7.1f} us after")
 
 
 if __name__ == "__main__":

@@ -2,9 +2,8 @@
 
 import timeit
 
-import numpy as np
-
 import fuselane as fl
+import numpy as np
 
 
 def gated(a: np.ndarray, b: np.ndarray) -> np.ndarray:

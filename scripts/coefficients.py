@@ -36,13 +36,9 @@ def remez(points: list[mp.mpf], targets: list[mp.mpf], weights: list[mp.mpf], po
     nodes = [round((GRID - 1) * (k + 0.6) / (count + 0.3)) for k in range(count)]
     best: tuple[mp.mpf, list[mp.mpf]] = (mp.inf, [])
     for _ in range(12):
-        rows = [
-            [points[i] ** p for p in range(count - 1)] + [(-1) ** k / weights[i]] for k, i in enumerate(nodes)
-        ]
+        rows = [[points[i] ** p for p in range(count - 1)] + [(-1) ** k / weights[i]] for k, i in enumerate(nodes)]
         solution = list(mp.lu_solve(mp.matrix(rows), mp.matrix([targets[i] for i in nodes])))[:-1]
-        errors = [
-            w * (mp.polyval(solution[::-1], x) - t) for x, t, w in zip(points, targets, weights, strict=True)
-        ]
+        errors = [w * (mp.polyval(solution[::-1], x) - t) for x, t, w in zip(points, targets, weights, strict=True)]
         best = min(best, (max(map(abs, errors)), solution))
         peaks = [0]
         for i, error in enumerate(errors):
@@ -76,9 +72,7 @@ def derive(fit: Fit, bits: int) -> tuple[list[mp.mpf], mp.mpf]:
     residuals, weights = [fit.target(x) for x in points], [fit.weight(x) for x in points]
     coefficients = []
     for degree in range(fit.terms[bits]):
-        coefficients.append(
-            rounded(remez(points, residuals, weights, range(degree, fit.terms[bits]))[0], bits)
-        )
+        coefficients.append(rounded(remez(points, residuals, weights, range(degree, fit.terms[bits]))[0], bits))
         residuals = [r - coefficients[-1] * x**degree for x, r in zip(points, residuals, strict=True)]
     return coefficients, max(abs(r * w) for r, w in zip(residuals, weights, strict=True))
 
@@ -115,9 +109,7 @@ def main() -> None:
     print("//! Written by `scripts/coefficients.py`. Coefficients run from the lowest degree up.\n")
     print("#![allow(clippy::approx_constant)]\n\nuse super::Table;\n")
     print(f"pub const TANH_LIMIT: f64 = {float(TANH_LIMIT)!r};")
-    ln2 = [
-        [rounded(mp.log(2), bits), rounded(mp.log(2) - rounded(mp.log(2), bits), bits)] for bits in (24, 53)
-    ]
+    ln2 = [[rounded(mp.log(2), bits), rounded(mp.log(2) - rounded(mp.log(2), bits), bits)] for bits in (24, 53)]
     print(table("LN2", "/// ln(2), as a rounded value and what that leaves.", *ln2))
     for fit in FITS:
         (single, error32), (double, error64) = derive(fit, 24), derive(fit, 53)

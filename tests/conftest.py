@@ -1,11 +1,10 @@
 """The `backend` fixture runs a test on every back end: that is the conformance suite."""
 
+import fuselane as fl
 import pytest
 import torch
-from support import Backend
-
-import fuselane as fl
 from fuselane import _native
+from support import Backend
 
 BACKENDS = ["avx512", "avx2", "portable", "simulated sm_75", "simulated sm_90", "cuda"]
 

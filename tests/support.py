@@ -4,9 +4,8 @@ import math
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import torch
-
 import fuselane as fl
+import torch
 from fuselane import _native
 
 HALVES = [torch.float16, torch.bfloat16]
@@ -49,9 +48,7 @@ def counting():
     """Gives a dict that holds, afterwards, how much each of `fl.stats()` grew."""
     grown, before = {}, fl.stats()
     yield grown
-    grown.update(
-        {name: now - then for name, now, then in zip(before._fields, fl.stats(), before, strict=True)}
-    )
+    grown.update({name: now - then for name, now, then in zip(before._fields, fl.stats(), before, strict=True)})
 
 
 def specials(dtype):
@@ -62,9 +59,7 @@ def specials(dtype):
         return torch.tensor([0, 1, -1, 2, -7, limits.min, limits.max, limits.min + 1, 2**24 + 1], dtype=dtype)
     limits = torch.finfo(dtype)
     magnitudes = [0.0, 0.5, 1.0, 2.5, limits.max, limits.tiny, limits.tiny * limits.eps, math.inf]
-    return torch.tensor([*magnitudes, *(-value for value in magnitudes), math.nan], dtype=torch.float64).to(
-        dtype
-    )
+    return torch.tensor([*magnitudes, *(-value for value in magnitudes), math.nan], dtype=torch.float64).to(dtype)
 
 
 def sample(dtype, *shape):

@@ -57,9 +57,7 @@ def test_float64_against_mpmath(backend, name):
     with mpmath.workprec(120):
         for argument, actual in zip(x.tolist(), backend.run(function, x).tolist(), strict=True):
             truth = exact(mpmath.mpf(argument))
-            assert actual == float(truth) or abs(actual - truth) <= bound * mpmath.mpf(
-                math.ulp(float(truth))
-            ), argument
+            assert actual == float(truth) or abs(actual - truth) <= bound * mpmath.mpf(math.ulp(float(truth))), argument
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -1,10 +1,9 @@
 """Bad input gets a clear error, and nothing is written."""
 
+import fuselane as fl
 import numpy as np
 import pytest
 import torch
-
-import fuselane as fl
 
 
 def update_then_combine(x, y):
@@ -71,10 +70,7 @@ def test_a_result_too_large_to_count_or_to_allocate():
 
 def test_a_gradient_is_never_dropped_silently():
     weight = torch.ones(3, requires_grad=True)
-    for fused, arguments in (
-        (fl.fuse(torch.exp), (weight,)),
-        (fl.fuse(lambda x: x * weight), (torch.ones(3),)),
-    ):
+    for fused, arguments in ((fl.fuse(torch.exp), (weight,)), (fl.fuse(lambda x: x * weight), (torch.ones(3),))):
         with torch.no_grad():
             assert not fused(*arguments).requires_grad
         with pytest.raises(fl.GradientError, match="requires a gradient"):

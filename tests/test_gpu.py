@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import threading
 
+import fuselane as fl
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from support import DTYPES, FLOATS, sample, using
 from torch.testing import assert_close
-
-import fuselane as fl
 
 
 def find_ptxas():
@@ -25,9 +24,7 @@ def find_ptxas():
 def everything(a, b):
     compared = torch.where((a < b) | (a == b) ^ ~a.isnan(), a, b).maximum(b).minimum(a) * b + a
     if a.is_floating_point():
-        compared = (
-            F.silu(a).lerp(b.tanh().exp(), 0.3).expm1().abs().rsqrt().sigmoid().nan_to_num() ** -3 / compared
-        )
+        compared = F.silu(a).lerp(b.tanh().exp(), 0.3).expm1().abs().rsqrt().sigmoid().nan_to_num() ** -3 / compared
     return tuple(compared.to(dtype) for dtype in DTYPES)
 
 
@@ -67,17 +64,11 @@ def test_ptxas_takes_every_schedule_without_spills(tmp_path, architecture, dtype
 def test_dense_arrays_move_sixteen_bytes_at_a_time(dtype):
     with using("simulated sm_90"):
         code = fl.fuse(torch.exp, strict=True).explain(sample(dtype, 1000)).kernels[0].code
-    assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", code) and re.search(
-        r"st\.global\.(v4\.b32|v2\.b64)", code
-    )
+    assert re.search(r"ld\.global\.(v4\.b32|v2\.b64)", code) and re.search(r"st\.global\.(v4\.b32|v2\.b64)", code)
 
 
 def test_a_call_runs_on_the_current_stream(gpu):
-    fused, x, side = (
-        fl.fuse(lambda x: x * 2, strict=True),
-        torch.zeros(1000, device="cuda"),
-        torch.cuda.Stream(),
-    )
+    fused, x, side = (fl.fuse(lambda x: x * 2, strict=True), torch.zeros(1000, device="cuda"), torch.cuda.Stream())
     fused(x)
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
@@ -88,10 +79,7 @@ def test_a_call_runs_on_the_current_stream(gpu):
 
 
 def test_graph_capture_even_of_a_first_call(gpu):
-    fused, x = (
-        fl.fuse(lambda x: x[1:].add_(x[:-1].relu().square()) + 1, strict=True),
-        torch.zeros(99, device="cuda"),
-    )
+    fused, x = (fl.fuse(lambda x: x[1:].add_(x[:-1].relu().square()) + 1, strict=True), torch.zeros(99, device="cuda"))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y = fused(x)
@@ -154,9 +142,7 @@ def test_cupy_streams_writes_and_breaks(gpu):
     def function(x, y):
         assert isinstance(x, cupy.ndarray)
         x[::-1] += y.T * 2
-        return cupy.sum(x * x, axis=0) + cupy.asarray(x)[0] + (x @ x)[0] + cupy.sin(y)[0] + captured * x[
-            0
-        ], y.T + 1
+        return cupy.sum(x * x, axis=0) + cupy.asarray(x)[0] + (x @ x)[0] + cupy.sin(y)[0] + captured * x[0], y.T + 1
 
     captured = cupy.arange(40.0)
     with cupy.cuda.Stream(non_blocking=True):

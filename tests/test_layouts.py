@@ -2,11 +2,10 @@
 
 import random
 
+import fuselane as fl
 import pytest
 import torch
 from support import DTYPES, assert_same, sample, using
-
-import fuselane as fl
 
 SIZES = [1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 70, 130]
 
@@ -48,10 +47,7 @@ def test_random_layouts(backend, seed):
         expected = scrambled(rng, dtype, shape)
         whole = torch.empty(0, dtype=dtype).set_(expected.untyped_storage())
         moved = backend.put(whole.clone())
-        fused(
-            *map(backend.put, operands),
-            out=moved.as_strided(shape, expected.stride(), expected.storage_offset()),
-        )
+        fused(*map(backend.put, operands), out=moved.as_strided(shape, expected.stride(), expected.storage_offset()))
         expected.copy_(function(*operands))
         assert_same(moved.cpu(), whole)
 
@@ -68,11 +64,7 @@ def test_transposed(backend, dtype, shape):
 
 @pytest.mark.parametrize("inner", [1, 2, 3, 5, 8, 12, 24, 100])
 def test_short_inner_dimension(backend, inner):
-    x, bias, gain = (
-        sample(torch.float32, 3001, inner),
-        sample(torch.float32, inner),
-        sample(torch.float32, 3001, 1),
-    )
+    x, bias, gain = (sample(torch.float32, 3001, inner), sample(torch.float32, inner), sample(torch.float32, 3001, 1))
     assert_same(backend.run(lambda x, bias: x + bias, x, bias), x + bias)
     assert_same(backend.run(lambda x, bias, gain: (x + bias) * gain, x, bias, gain), (x + bias) * gain)
 
@@ -107,10 +99,7 @@ def test_views_inside_the_function_are_one_kernel(backend):
 
 
 def test_results_keep_the_order_of_their_inputs(backend):
-    x, bias = (
-        sample(torch.float32, 2, 3, 4, 5).to(memory_format=torch.channels_last),
-        sample(torch.float32, 3, 1, 1),
-    )
+    x, bias = (sample(torch.float32, 2, 3, 4, 5).to(memory_format=torch.channels_last), sample(torch.float32, 3, 1, 1))
     for function in (lambda x, bias: bias + x.exp(), lambda x, bias: x.permute(3, 0, 2, 1) * 2):
         assert backend.run(function, x, bias).stride() == function(x, bias).stride()
 
@@ -126,24 +115,8 @@ def test_results_of_several_shapes_and_types(backend):
     assert len(fl.fuse(function).explain(backend.put(a), backend.put(b)).kernels) == 3
 
 
-UNARY = [
-    torch.exp,
-    torch.expm1,
-    torch.tanh,
-    torch.sigmoid,
-    torch.rsqrt,
-    torch.nan_to_num,
-    lambda x: x.float() ** 5,
-]
-BINARY = [
-    torch.add,
-    torch.mul,
-    torch.div,
-    torch.maximum,
-    torch.minimum,
-    torch.lt,
-    lambda a, b: a.where(a > b, b),
-]
+UNARY = [torch.exp, torch.expm1, torch.tanh, torch.sigmoid, torch.rsqrt, torch.nan_to_num, lambda x: x.float() ** 5]
+BINARY = [torch.add, torch.mul, torch.div, torch.maximum, torch.minimum, torch.lt, lambda a, b: a.where(a > b, b)]
 
 
 @pytest.mark.parametrize("seed", range(4))

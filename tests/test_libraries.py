@@ -3,6 +3,7 @@
 import itertools
 import operator
 
+import fuselane as fl
 import ml_dtypes
 import numpy as np
 import pytest
@@ -12,40 +13,26 @@ from support import DTYPES, sample
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-import fuselane as fl
-
 NUMPY_DTYPES = [np.bool_, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
 TORCH_SPELLINGS = [
     lambda a, b: torch.add(a, b, alpha=2) - torch.sub(a, other=b, alpha=0.5) + torch.rsub(a, 1),
     lambda a, b: 2 / a + (1 - b) * +a - abs(-b) + torch.div(a, b, rounding_mode=None) + a.true_divide(3),
     lambda a, b: a.abs() ** 0.5 + torch.pow(b.abs(), -0.5) + a.pow(exponent=3.0) + b**-2,
-    lambda a, b: (
-        torch.clamp(a, min=b) + a.clip(max=0.5) + a.clamp_min(0) + torch.clamp_max(a, b) + a.clamp(-1, 1)
-    ),
+    lambda a, b: torch.clamp(a, min=b) + a.clip(max=0.5) + a.clamp_min(0) + torch.clamp_max(a, b) + a.clamp(-1, 1),
     lambda a, b: torch.max(a, b) - a.min(b) + torch.where(a > b, 1.0, b) + a.where(b <= 0, other=2),
-    lambda a, b: (
-        F.silu(a) + F.relu(b) + F.sigmoid(a) + F.tanh(b) + torch.special.expit(a) + torch.special.expm1(b)
-    ),
+    lambda a, b: F.silu(a) + F.relu(b) + F.sigmoid(a) + F.tanh(b) + torch.special.expit(a) + torch.special.expm1(b),
     lambda a, b: a.lerp(b, weight=0.7) + torch.nan_to_num(a / 0, posinf=1.0, neginf=-1.0),
     lambda a, b: a.double().to(b) + a.to("cpu", torch.float16).type_as(b) + a.long().type(torch.float32),
-    lambda a, b: (
-        a.T.mT + a.permute(1, 0).swapaxes(0, 1) + b.select(0, -1).expand_as(a) + sum(a.unbind()) + sum(b)
-    ),
+    lambda a, b: a.T.mT + a.permute(1, 0).swapaxes(0, 1) + b.select(0, -1).expand_as(a) + sum(a.unbind()) + sum(b),
     lambda a, b: np.sqrt(2) * a + b * np.float32(3) + torch.tensor(2.0, dtype=torch.float64) * a,
 ]
 NUMPY_SPELLINGS = [
     lambda np, a, b: np.add(a, b) * np.subtract(a, 2) / np.multiply(3, b) + np.negative(a) + np.reciprocal(b),
-    lambda np, a, b: (
-        np.exp(a) + np.expm1(b) + np.sqrt(np.abs(a)) + np.tanh(b) + np.square(a) + np.power(b, 3)
-    ),
-    lambda np, a, b: (
-        np.clip(a, -1, 1) + a.clip(max=0) + np.clip(a, b, None) + np.maximum(a, b) + np.minimum(a, 0)
-    ),
+    lambda np, a, b: np.exp(a) + np.expm1(b) + np.sqrt(np.abs(a)) + np.tanh(b) + np.square(a) + np.power(b, 3),
+    lambda np, a, b: np.clip(a, -1, 1) + a.clip(max=0) + np.clip(a, b, None) + np.maximum(a, b) + np.minimum(a, 0),
     lambda np, a, b: np.where(np.logical_and(a > 0, ~(b > 0)), a, 0) + np.where(np.isfinite(a), 1, 2.5),
-    lambda np, a, b: (
-        np.nan_to_num(a * np.inf, nan=1, posinf=2, neginf=3) + a.astype("int32") + b.astype(np.float16)
-    ),
+    lambda np, a, b: np.nan_to_num(a * np.inf, nan=1, posinf=2, neginf=3) + a.astype("int32") + b.astype(np.float16),
     lambda np, a, b: a.T.transpose(1, 0) + np.transpose(b, axes=(1, 0)).T + a[::-1, None, ::-1].squeeze(1),
     lambda np, a, b: np.broadcast_to(a[0], a.shape) * np.expand_dims(b[:, 0], -1) * np.float64(2),
 ]

@@ -28,12 +28,7 @@ EXACT = [
     (torch.nan_to_num, 1, DTYPES),
 ]
 # For these, torch leaves the sign of a zero open.
-ORDERING = [
-    (torch.maximum, 2, DTYPES),
-    (torch.minimum, 2, DTYPES),
-    (torch.clamp, 3, NUMBERS),
-    (torch.relu, 1, NUMBERS),
-]
+ORDERING = [(torch.maximum, 2, DTYPES), (torch.minimum, 2, DTYPES), (torch.clamp, 3, NUMBERS), (torch.relu, 1, NUMBERS)]
 
 
 def named(row):
@@ -103,11 +98,7 @@ def near_ties(dtype):
         return sample(dtype, 50)
     top = 30 if dtype == torch.int32 else 62
     ties = [
-        2**e + odd * 2 ** (e - bits)
-        for e in (15, 30, top)
-        for bits in (8, 11, 24, 53)
-        for odd in (1, 3)
-        if e >= bits
+        2**e + odd * 2 ** (e - bits) for e in (15, 30, top) for bits in (8, 11, 24, 53) for odd in (1, 3) if e >= bits
     ]
     if dtype in INTEGERS:
         return torch.tensor(
@@ -133,9 +124,7 @@ def test_casts_round_once_and_saturate(backend, source):
 def test_integer_powers_wrap(backend, dtype):
     values = torch.cat([specials(dtype), sample(dtype, 50)])
     for exponent in (0, 1, 2, 3, 7, 32):
-        expected = torch.tensor(
-            [cast_by_hand(value**exponent, dtype) for value in values.tolist()], dtype=dtype
-        )
+        expected = torch.tensor([cast_by_hand(value**exponent, dtype) for value in values.tolist()], dtype=dtype)
         assert_same(backend.run(lambda x, n=exponent: x**n, values), expected)
 
 
@@ -156,9 +145,7 @@ def test_faults_that_peers_shipped(backend, length):
     assert_same(backend.run(lambda x: x.clamp(min=1), full(math.inf)), full(math.inf))
     assert_same(backend.run(lambda x: x.clamp(3, 2), full(1.0)), full(2.0))
     assert_same(backend.run(lambda x: x == 0.1, full(0.1, torch.float16)), full(True, torch.bool))
-    assert_same(
-        backend.run(lambda x: torch.nan_to_num(x**2), full(300, torch.float16)), full(65504, torch.float16)
-    )
+    assert_same(backend.run(lambda x: torch.nan_to_num(x**2), full(300, torch.float16)), full(65504, torch.float16))
     assert_same(backend.run(lambda x: (x * x).isinf(), full(300, torch.float16)), full(True, torch.bool))
     assert_same(backend.run(lambda x: x.nan_to_num(1, posinf=2, neginf=3), full(-math.inf)), full(3.0))
 
@@ -166,12 +153,7 @@ def test_faults_that_peers_shipped(backend, length):
 @pytest.mark.parametrize("length", [1, 33, 70])
 def test_one_nan_in_every_position(backend, length):
     x = torch.ones(length, length).fill_diagonal_(math.nan)
-    for function in (
-        torch.maximum,
-        lambda x, y: y.maximum(x),
-        lambda x, y: x.clamp(y, 2),
-        lambda x, y: y.clamp(x, 2),
-    ):
+    for function in (torch.maximum, lambda x, y: y.maximum(x), lambda x, y: x.clamp(y, 2), lambda x, y: y.clamp(x, 2)):
         assert_same(backend.run(function, x, torch.zeros(length, length)), x)
 
 
@@ -179,8 +161,7 @@ def test_one_nan_in_every_position(backend, length):
 def test_half_floats_round_once(backend, dtype):
     a, b = sample(dtype, 500), sample(dtype, 500)
     assert_same(
-        backend.run(lambda a, b: (a * b + a) * 0.3, a, b),
-        ((a.float() * b.float() + a.float()) * 0.3).to(dtype),
+        backend.run(lambda a, b: (a * b + a) * 0.3, a, b), ((a.float() * b.float() + a.float()) * 0.3).to(dtype)
     )
     # An explicit cast rounds, whichever way it goes.
     assert_same(backend.run(lambda a, b: (a * b).float() + 1, a, b), (a * b).float() + 1)

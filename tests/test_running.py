@@ -10,21 +10,18 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fuselane as fl
 import numpy as np
 import pytest
 import torch
 from support import assert_same
-
-import fuselane as fl
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(textwrap.dedent, map(str, arguments))]
-    return subprocess.run(
-        command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600
-    )
+    return subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600)
 
 
 def output(*arguments, **environment):
@@ -34,10 +31,7 @@ def output(*arguments, **environment):
 
 
 def test_importing_loads_no_array_library():
-    assert (
-        output("-c", "import sys, fuselane; print({'numpy', 'torch', 'cupy'} & set(sys.modules))")
-        == "set()\n"
-    )
+    assert output("-c", "import sys, fuselane; print({'numpy', 'torch', 'cupy'} & set(sys.modules))") == "set()\n"
 
 
 def test_the_environment_picks_the_cpu_back_end():
@@ -131,6 +125,8 @@ def test_nothing_outside_a_buffer_is_touched(backend, dtype, at_end):
         b[...] = np.arange(b.size).reshape(b.shape) % 7
         for other in (b, b[::-1, ::-1], b.reshape(columns, rows).T, b[-1], b[:, -1:]):
             assert (fused(a, other, out=out) == other).all()
+        for every_second in (b.ravel()[::2], b.ravel()[(b.size - 1) % 2 :: 2], b[:, (columns - 1) % 2 :: 2]):
+            assert (fused(every_second, every_second) == every_second).all()
 
 
 def test_past_two_to_the_thirty_one_elements(backend):
@@ -140,9 +136,7 @@ def test_past_two_to_the_thirty_one_elements(backend):
     fl.fuse(lambda x: x.logical_not_(), strict=True)(x)
     assert x[:64].all() and x[2**31 - 64 :].all()
     rows = x[: 3 * (len(x) // 3)].view(-1, 3)
-    fl.fuse(lambda x, y: x.logical_xor_(y), strict=True)(
-        rows, torch.tensor([True, False, True], device=backend.device)
-    )
+    fl.fuse(lambda x, y: x.logical_xor_(y), strict=True)(rows, torch.tensor([True, False, True], device=backend.device))
     assert rows[-30:].tolist() == [[False, True, False]] * 30
 
 

@@ -11,6 +11,7 @@ import random
 import types
 import weakref
 
+import fuselane as fl
 import numpy as np
 import pytest
 import torch
@@ -18,8 +19,6 @@ import torch.nn.functional as F
 from support import counting
 from torch import nn
 from torch.testing import assert_close
-
-import fuselane as fl
 
 SCALE = 2.0
 TABLE = np.ones(3)
@@ -73,11 +72,7 @@ def test_changed_globals_are_seen(monkeypatch):
 
 
 def test_changed_cells_attributes_and_containers_are_seen():
-    weight, settings, terms = (
-        torch.ones(2),
-        types.SimpleNamespace(inner=types.SimpleNamespace(gain=1.0)),
-        [1.0],
-    )
+    weight, settings, terms = (torch.ones(2), types.SimpleNamespace(inner=types.SimpleNamespace(gain=1.0)), [1.0])
 
     def function(x, activation=torch.relu):
         return activation(x * weight.exp() * settings.inner.gain) + sum(term for term in terms)
@@ -118,10 +113,7 @@ def test_values_that_no_guard_can_watch_are_never_frozen():
         lambda: torch.rand(4).numpy(),
     ]
     for draw in draws:
-        for fused in (
-            fl.fuse(lambda x, draw=draw: x + draw()),
-            fl.fuse(lambda x, calls=[draw]: x + calls[0]()),
-        ):  # noqa: B006
+        for fused in (fl.fuse(lambda x, draw=draw: x + draw()), fl.fuse(lambda x, calls=[draw]: x + calls[0]())):
             assert len({fused(x)[0] for _ in range(3)}) == 3
 
 
@@ -242,22 +234,11 @@ def test_a_proxy_that_outlives_its_call_forwards_to_the_array():
 def test_isinstance_shape_type_and_device():
     def facts(x, cls):
         y = x * 2
-        return (
-            isinstance(x, cls),
-            isinstance(y, cls),
-            isinstance(y, int),
-            y.shape,
-            y.dtype,
-            y.ndim,
-            y.device,
-            len(y),
-        )
+        return (isinstance(x, cls), isinstance(y, cls), isinstance(y, int), y.shape, y.dtype, y.ndim, y.device, len(y))
 
     for x, cls in ((torch.ones(2, 3), torch.Tensor), (np.ones((2, 3)), np.ndarray)):
         assert fl.fuse(facts, strict=True)(x, cls) == facts(x, cls)
-    fused = fl.fuse(
-        lambda x: (torch.is_tensor(x + 1), isinstance(x, nn.Parameter), x.size(-1), x.numel()), strict=True
-    )
+    fused = fl.fuse(lambda x: (torch.is_tensor(x + 1), isinstance(x, nn.Parameter), x.size(-1), x.numel()), strict=True)
     assert fused(torch.ones(2, 3)) == (True, False, 3, 6)
     assert fused(nn.Parameter(torch.ones(2, 3), requires_grad=False)) == (True, True, 3, 6)
 
@@ -290,12 +271,8 @@ def test_breaks_resume_fusing_and_name_the_line():
         ("`.sum`", "test_tracing.py", 2),
         ("`bool`", "test_tracing.py", 2),
     ]
-    assert [kernel.name for kernel in explanation.kernels] == [
-        "fuselane_mul_add",
-        "fuselane_gt",
-        "fuselane_tanh_mul",
-    ]
-    with pytest.raises(fl.TraceError, match=rf"cannot fuse `torch.matmul` \(test_tracing.py:\d+\)"):
+    assert [kernel.name for kernel in explanation.kernels] == ["fuselane_mul_add", "fuselane_gt", "fuselane_tanh_mul"]
+    with pytest.raises(fl.TraceError, match=r"cannot fuse `torch.matmul` \(test_tracing.py:\d+\)"):
         fl.fuse(lambda x: torch.matmul(x, x), strict=True)(x)
 
 

@@ -1,12 +1,11 @@
 """In-place operations and `out=`, with every kind of overlap."""
 
+import fuselane as fl
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from support import LENGTHS, assert_same, counting, sample
-
-import fuselane as fl
 
 
 def update(x, y):

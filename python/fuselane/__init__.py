@@ -1,15 +1,7 @@
 """Turns torch and NumPy code into single fused kernels, at run time, for CPU vector units and NVIDIA GPUs."""
 
 from . import _native
-from ._errors import (
-    DeviceError,
-    DTypeError,
-    FuselaneError,
-    GradientError,
-    OutputError,
-    ShapeError,
-    TraceError,
-)
+from ._errors import DeviceError, DTypeError, FuselaneError, GradientError, OutputError, ShapeError, TraceError
 from ._explain import Break, Explanation, Kernel
 from ._fuse import FusedFunction, fuse
 from ._info import Backend, Info, Stats, info, stats

@@ -83,12 +83,7 @@ class Analysis:
 
     def fetch(self, parent: Place, key: Any, is_attribute: bool = False) -> Place:
         """An item or attribute of `parent`. It is guarded by its type until `guard` says more."""
-        identity = (
-            parent.source,
-            id(parent.value) if parent.source == "object" else parent.number,
-            key,
-            is_attribute,
-        )
+        identity = (parent.source, id(parent.value) if parent.source == "object" else parent.number, key, is_attribute)
         if identity not in self.known:
             try:
                 value = getattr(parent.value, key) if is_attribute else parent.value[key]
@@ -97,14 +92,7 @@ class Analysis:
             self.known[identity] = Place(value, "fetched", len(self.fetches))
             origin = parent.value if parent.source == "object" else parent.number
             self.fetches.append(
-                [
-                    parent.source,
-                    origin,
-                    is_attribute,
-                    key,
-                    "missing" if value is MISSING else "type",
-                    type(value),
-                ]
+                [parent.source, origin, is_attribute, key, "missing" if value is MISSING else "type", type(value)]
             )
         return self.known[identity]
 
@@ -121,9 +109,7 @@ class Analysis:
         """Guards a value for these uses. `given` holds the objects that it is called with, if it is the callee."""
         value = place.value
         if value is MISSING or len(self.fetches) > MOST_FETCHES:
-            self.open(
-                f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values"
-            )
+            self.open(f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values")
             return None
         if is_pure(value):
             self.pin(place)
@@ -162,10 +148,7 @@ class Analysis:
         return None
 
     def visit_members(self, place: Place, use: Use, name: str, given: Given | None = None) -> Maker | None:
-        makers = {
-            key: self.visit_member(place, key, inner, f"{name}.{key}")
-            for key, inner in use.attributes.items()
-        }
+        makers = {key: self.visit_member(place, key, inner, f"{name}.{key}") for key, inner in use.attributes.items()}
         if use.is_bare:
             self.passed_around.append(place.value)
             if type(place.value) is not ModuleType:
@@ -176,13 +159,9 @@ class Analysis:
         replaced, original = {key: maker for key, maker in makers.items() if maker}, place.maker()
         if not replaced:
             return None
-        return lambda values: StandIn(
-            original(values), {key: maker(values) for key, maker in replaced.items()}
-        )
+        return lambda values: StandIn(original(values), {key: maker(values) for key, maker in replaced.items()})
 
-    def visit_member(
-        self, place: Place, key: str, use: Use, name: str, given: Given | None = None
-    ) -> Maker | None:
+    def visit_member(self, place: Place, key: str, use: Use, name: str, given: Given | None = None) -> Maker | None:
         value, cls = place.value, type(place.value)
         if cls is ModuleType:
             return self.visit(self.fetch(Place(vars(value)), key), use, name)
@@ -236,9 +215,7 @@ class Analysis:
             self.guard(table, "empty")
         return self.visit_member(place, "forward", BARE, name, given)
 
-    def visit_function(
-        self, function: FunctionType, owner: Place | None, given: Given | None
-    ) -> Maker | None:
+    def visit_function(self, function: FunctionType, owner: Place | None, given: Given | None) -> Maker | None:
         """A maker for the function; bound to `owner`, if that is given."""
         name, package = function.__name__, function.__module__ or ""
         if function in self.under_way and not owner:
@@ -271,18 +248,14 @@ class Analysis:
             parameter = key if isinstance(key, str) else positional[key] if key < len(positional) else None
             if maker := visit_parameter(parameter, given.pop(key)):  # type: ignore[union-attr]
                 self.replaced_arguments[key] = maker
-        self.loose.update(
-            *(use.names() for variable, use in usage.variables.items() if variable not in watched)
-        )
+        self.loose.update(*(use.names() for variable, use in usage.variables.items() if variable not in watched))
 
         globals_ = {key: self.visit_global(function, key, use) for key, use in usage.globals.items()}
         cells = [
             self.visit(self.fetch(Place(cell), "cell_contents", True), usage.variables.get(key, Use()), key)
             for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
         ]
-        defaults, keyword_defaults = (
-            self.visit_defaults(place, kind) for kind in ("__defaults__", "__kwdefaults__")
-        )
+        defaults, keyword_defaults = (self.visit_defaults(place, kind) for kind in ("__defaults__", "__kwdefaults__"))
         self.under_way.pop()
         if not (
             self_maker
@@ -302,27 +275,18 @@ class Analysis:
 
             namespace = function.__globals__
             if any(globals_.values()):
-                namespace = {
-                    key: made(maker, namespace[key]) for key, maker in globals_.items() if key in namespace
-                }
-                namespace.update(
-                    __builtins__=function.__builtins__, __name__=function.__globals__.get("__name__")
-                )
+                namespace = {key: made(maker, namespace[key]) for key, maker in globals_.items() if key in namespace}
+                namespace.update(__builtins__=function.__builtins__, __name__=function.__globals__.get("__name__"))
             closure = tuple(
                 CellType(maker(values)) if maker else cell
                 for maker, cell in zip(cells, function.__closure__ or (), strict=True)
             )
             copy = FunctionType(
-                code,
-                namespace,
-                name,
-                tuple(map(made, defaults.values(), function.__defaults__ or ())),
-                closure,
+                code, namespace, name, tuple(map(made, defaults.values(), function.__defaults__ or ())), closure
             )
             if keyword_defaults:
                 copy.__kwdefaults__ = {
-                    key: made(keyword_defaults[key], value)
-                    for key, value in (function.__kwdefaults__ or {}).items()
+                    key: made(keyword_defaults[key], value) for key, value in (function.__kwdefaults__ or {}).items()
                 }
             return MethodType(copy, bind(values)) if bind else copy
 
@@ -351,10 +315,7 @@ class Analysis:
         """A loose attribute may be read from any object that is passed around."""
         checked: set[tuple[int, str]] = set()
         while pairs := [
-            (value, name)
-            for value in self.passed_around
-            for name in self.loose
-            if (id(value), name) not in checked
+            (value, name) for value in self.passed_around for name in self.loose if (id(value), name) not in checked
         ]:
             for value, name in pairs:
                 checked.add((id(value), name))
@@ -390,9 +351,7 @@ def analyse(
             replaced[key] = maker
     analysis.check_loose_attributes()
 
-    def rebuild(
-        values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None
-    ) -> tuple[Any, ...]:
+    def rebuild(values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> tuple[Any, ...]:
         if replaced:
             arguments = tuple(
                 replaced[key](values) if key in replaced else value for key, value in enumerate(arguments)

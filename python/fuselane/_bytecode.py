@@ -66,9 +66,7 @@ class Usage:
             elif "FAST" in name or "DEREF" in name:
                 # From Python 3.13 on, one instruction may name two variables.
                 actions = [word for word in name.split("_") if word in ("LOAD", "STORE", "DELETE")]
-                for action, variable in zip(
-                    actions, value if isinstance(value, tuple) else (value,), strict=True
-                ):
+                for action, variable in zip(actions, value if isinstance(value, tuple) else (value,), strict=True):
                     if chain:
                         chain.is_bare, chain = True, None
                     if variable in own and action != "LOAD":

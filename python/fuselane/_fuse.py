@@ -42,11 +42,7 @@ class FusedFunction(_native.Fused, Generic[Result]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         is_method = instance is not None and hasattr(type(self.function), "__get__")
-        return (
-            _BoundFunction(self, instance)
-            if is_method and not isinstance(self.function, MethodType)
-            else self
-        )
+        return _BoundFunction(self, instance) if is_method and not isinstance(self.function, MethodType) else self
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # A decorated function has taken its original's name, and is found by that.
@@ -66,7 +62,7 @@ class _BoundFunction(functools.partial[Any]):
     func: FusedFunction[Any]
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
-        return self.func.explain(*self.args, *arguments, **keywords)
+        return explain(self.func, (*self.args, *arguments), keywords)
 
 
 @functools.cache

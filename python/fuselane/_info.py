@@ -32,13 +32,7 @@ class Info(NamedTuple):
     def __str__(self) -> str:
         lines = [f"fuselane {self.version}"]
         for name, available, detail in self.backends:
-            state = (
-                f"in use, {self.threads} threads"
-                if name == self.cpu
-                else "available"
-                if available
-                else "missing"
-            )
+            state = f"in use, {self.threads} threads" if name == self.cpu else "available" if available else "missing"
             lines.append(f"  {name:9} {state}{': ' if detail else ''}{detail}")
         return "\n".join(lines)
 

@@ -11,7 +11,8 @@ from typing import Any
 from ._libraries import loaded_adapters
 
 CONSTANT_TYPES = (NoneType, bool, int, float, complex, str, bytes, range, EllipsisType)
-BUILTINS = "abs all any bool dict divmod enumerate float int isinstance len list map max min pow range reversed round slice sorted sum tuple zip"
+BUILTINS = """abs all any bool dict divmod enumerate float int isinstance len list map max min pow range reversed round
+slice sorted sum tuple zip"""
 OPERATORS = "add sub mul truediv floordiv mod pow neg and_ or_ xor invert eq ne lt le gt ge"
 PURE_IDS = {
     id(function)
@@ -19,11 +20,7 @@ PURE_IDS = {
         *(getattr(builtins, name) for name in BUILTINS.split()),
         *(getattr(operator, name) for name in OPERATORS.split()),
         *(value for value in vars(math).values() if isinstance(value, BuiltinFunctionType)),
-        *(
-            value
-            for value in vars(builtins).values()
-            if isinstance(value, type) and issubclass(value, Exception)
-        ),
+        *(value for value in vars(builtins).values() if isinstance(value, type) and issubclass(value, Exception)),
         functools.reduce,
     )
 }
@@ -49,9 +46,7 @@ def is_pure(value: Any) -> bool:
 def traceable_form(function: Any) -> Any:
     """For a pure function that refuses proxies, one that means the same and takes them; otherwise None."""
     if isinstance(function, MethodDescriptorType):
-        return lambda array, /, *arguments, **keywords: getattr(array, function.__name__)(
-            *arguments, **keywords
-        )
+        return lambda array, /, *arguments, **keywords: getattr(array, function.__name__)(*arguments, **keywords)
     return next(filter(None, (adapter.REDIRECTED.get(id(function)) for adapter in loaded_adapters())), None)
 
 

@@ -51,6 +51,4 @@ def squeezed(array: Any, dims: Any, must_be_one: bool) -> Any:
     chosen = range(len(shape)) if dims is None else [dimension(dim, len(shape)) for dim in spread((dims,))]
     if must_be_one and dims is not None and any(shape[dim] != 1 for dim in chosen):
         raise Unfusable("a dimension to remove is not of size 1")
-    return index(
-        array, (*(0 if size == 1 and dim in chosen else WHOLE for dim, size in enumerate(shape)), ...)
-    )
+    return index(array, (*(0 if size == 1 and dim in chosen else WHOLE for dim, size in enumerate(shape)), ...))

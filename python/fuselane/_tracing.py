@@ -114,7 +114,8 @@ def _places(holder: Any) -> Iterator[tuple[Any, Callable[[Any], object] | None]]
 
 def settle(result: Any, *roots: Any) -> Any:
     """Puts real arrays where a function has stored proxies: in its result, arguments, closure or globals."""
-    pending, seen = [result, *roots], set()
+    pending = [result, *roots]
+    seen: set[int] = set()
     for holder in pending:
         for item, replace in _places(holder):
             if replace and (type(item) is _native.Traced or isinstance(item, tuple)):

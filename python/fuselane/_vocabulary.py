@@ -53,9 +53,7 @@ def _numpy_clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None
     return CLAMP(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
-def _numpy_nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+def _numpy_nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     return (NAN_TO_NUM if copy else NAN_TO_NUM_)(x, nan, posinf, neginf)
 
 
@@ -101,9 +99,7 @@ OPERATIONS = {
     "minimum": Entry("minimum", torch_adapter=_named("minimum", "other")),
     "clamp": Entry("clip", "clip", "", _named("clamp", "min", "max"), _numpy_clip),
     "lerp": Entry(torch_adapter=_named("lerp", "end", "weight")),
-    "nan_to_num": Entry(
-        "nan_to_num", "", "", _named("nan_to_num", "nan", "posinf", "neginf"), _numpy_nan_to_num
-    ),
+    "nan_to_num": Entry("nan_to_num", "", "", _named("nan_to_num", "nan", "posinf", "neginf"), _numpy_nan_to_num),
     "exp": Entry("exp"),
     "expm1": Entry("expm1"),
     "sqrt": Entry("sqrt"),

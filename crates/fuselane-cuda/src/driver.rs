@@ -32,11 +32,7 @@ pub enum Error {
 }
 
 fn check(result: CUresult, action: &'static str) -> Result<(), Error> {
-    if result == CUresult::CUDA_SUCCESS {
-        Ok(())
-    } else {
-        Err(Error::Call { action, reason: format!("{result:?}") })
-    }
+    if result == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Error::Call { action, reason: format!("{result:?}") }) }
 }
 
 /// Runs a driver call that fills in one value.
@@ -155,26 +151,16 @@ impl Device {
     pub fn load(&'static self, ptx: &str, name: &str) -> Result<Function, Error> {
         let mut log = vec![0_u8; 1 << 14];
         let [source, entry] = [ptx, name].map(|text| CString::new(text).unwrap_or_default());
-        let mut options =
-            [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), log.len() as *mut c_void];
         // SAFETY: the strings end in NUL, and the log buffer has the size that the options give.
         let handle = self.enter(|| unsafe {
             let module = query(null_mut(), "load it", |module| {
-                sys::cuModuleLoadDataEx(
-                    module,
-                    source.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr(),
-                )
+                sys::cuModuleLoadDataEx(module, source.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
             })?;
-            query(null_mut(), "find it", |function| {
-                sys::cuModuleGetFunction(function, module, entry.as_ptr())
-            })
+            query(null_mut(), "find it", |function| sys::cuModuleGetFunction(function, module, entry.as_ptr()))
         });
-        let failure =
-            |error: Error| Error::Compile { reason: error.to_string(), log: text(&log), ptx: ptx.to_owned() };
+        let failure = |error: Error| Error::Compile { reason: error.to_string(), log: text(&log), ptx: ptx.to_owned() };
         Ok(Function { device: self, handle: handle.map_err(failure)? as usize })
     }
 
@@ -212,13 +198,7 @@ impl Function {
     /// # Safety
     /// `arguments` must hold every word that the kernel reads. With these, every access that it makes must lie in
     /// device memory that it may use when it runs. `stream` must belong to the device's primary context.
-    pub unsafe fn launch(
-        &self,
-        groups: u32,
-        group_size: u32,
-        arguments: &[u64],
-        stream: Stream,
-    ) -> Result<(), Error> {
+    pub unsafe fn launch(&self, groups: u32, group_size: u32, arguments: &[u64], stream: Stream) -> Result<(), Error> {
         let (function, stream) = (self.handle as sys::CUfunction, stream.0 as sys::CUstream);
         let mut parameters = [arguments.as_ptr().cast_mut().cast::<c_void>()];
         // SAFETY: the entry has one parameter, which the driver copies before it returns; the caller vouches for the rest.
@@ -266,9 +246,8 @@ impl Memory {
     /// `source` must be readable for the allocation's size.
     pub unsafe fn upload(&mut self, source: *const u8) -> Result<(), Error> {
         // SAFETY: both sides hold `bytes` bytes.
-        self.device.enter(|| {
-            check(unsafe { sys::cuMemcpyHtoD_v2(self.address, source.cast(), self.bytes) }, "upload")
-        })
+        let copy = || unsafe { sys::cuMemcpyHtoD_v2(self.address, source.cast(), self.bytes) };
+        self.device.enter(|| check(copy(), "upload"))
     }
 
     /// Copies the whole allocation to the host, after the work queued before.
@@ -277,17 +256,14 @@ impl Memory {
     /// `target` must be writable for the allocation's size.
     pub unsafe fn download(&self, target: *mut u8) -> Result<(), Error> {
         // SAFETY: both sides hold `bytes` bytes.
-        self.device.enter(|| {
-            check(unsafe { sys::cuMemcpyDtoH_v2(target.cast(), self.address, self.bytes) }, "download")
-        })
+        let copy = || unsafe { sys::cuMemcpyDtoH_v2(target.cast(), self.address, self.bytes) };
+        self.device.enter(|| check(copy(), "download"))
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the address came from `cuMemAllocAsync`, and is freed once. A failure has no one to tell.
-        let _ = self
-            .device
-            .enter(|| check(unsafe { sys::cuMemFreeAsync(self.address, null_mut()) }, "free memory"));
+        let _ = self.device.enter(|| check(unsafe { sys::cuMemFreeAsync(self.address, null_mut()) }, "free memory"));
     }
 }

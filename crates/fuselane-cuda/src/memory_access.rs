@@ -24,11 +24,8 @@ fn vector(words: &[String]) -> String {
 impl Emitter<'_> {
     fn element_address(&mut self, access: Access, lane: usize) -> String {
         let (index, size) = (self.lane(access.index, lane), access.cell.size().to_string());
-        let opcode = if self.kernel.type_of(access.index).scalar == Scalar::I32 {
-            "mad.wide.s32"
-        } else {
-            "mad.lo.s64"
-        };
+        let opcode =
+            if self.kernel.type_of(access.index).scalar == Scalar::I32 { "mad.wide.s32" } else { "mad.lo.s64" };
         let address = self.compute(opcode, Scalar::I64, &[&index, &size, &self.lane(access.base, 0)]);
         if access.space == Space::Global {
             return address;
@@ -58,16 +55,8 @@ impl Emitter<'_> {
                 }
                 _ => format!("[{first}+{}]", first_lane * size),
             };
-            let guard =
-                access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, first_lane)));
-            Transfer {
-                first_lane,
-                lanes: step,
-                guard,
-                suffix: format!("{space}{count}.{ty}"),
-                address,
-                lanes_per_word,
-            }
+            let guard = access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, first_lane)));
+            Transfer { first_lane, lanes: step, guard, suffix: format!("{space}{count}.{ty}"), address, lanes_per_word }
         };
         (0..lanes).step_by(step).map(transfer).collect()
     }
@@ -77,10 +66,8 @@ impl Emitter<'_> {
         let distinct = if access.pattern == Pattern::Broadcast { 1 } else { lanes };
         let cell_bits = 8 * access.cell.size();
         let mut loaded = Vec::new();
-        for Transfer { lanes, guard, suffix, address, lanes_per_word, .. } in self.transfers(access, distinct)
-        {
-            let fresh =
-                |_| if guard.is_empty() { self.register(ty.scalar) } else { self.copy(ty.scalar, "0") };
+        for Transfer { lanes, guard, suffix, address, lanes_per_word, .. } in self.transfers(access, distinct) {
+            let fresh = |_| if guard.is_empty() { self.register(ty.scalar) } else { self.copy(ty.scalar, "0") };
             let words: Vec<String> = (0..lanes / lanes_per_word).map(fresh).collect();
             self.line(format!("{guard}ld.{suffix} {}, {address}", vector(&words)));
             if lanes_per_word == 1 {
@@ -90,11 +77,7 @@ impl Emitter<'_> {
             for lane in 0..lanes {
                 let start = (lane % lanes_per_word * cell_bits).to_string();
                 let shifted = self.compute("shr.u32", ty.scalar, &[&words[lane / lanes_per_word], &start]);
-                loaded.push(self.compute(
-                    "and.b32",
-                    ty.scalar,
-                    &[&shifted, &((1 << cell_bits) - 1).to_string()],
-                ));
+                loaded.push(self.compute("and.b32", ty.scalar, &[&shifted, &((1 << cell_bits) - 1).to_string()]));
             }
         }
         loaded.resize(lanes, loaded[0].clone());
@@ -104,8 +87,7 @@ impl Emitter<'_> {
     pub(crate) fn store(&mut self, access: Access, value: Value) {
         for transfer in self.transfers(access, self.kernel.type_of(value).lanes.into()) {
             let Transfer { first_lane, lanes, guard, suffix, address, lanes_per_word } = transfer;
-            let lanes: Vec<String> =
-                (first_lane..first_lane + lanes).map(|lane| self.lane(value, lane)).collect();
+            let lanes: Vec<String> = (first_lane..first_lane + lanes).map(|lane| self.lane(value, lane)).collect();
             let words: Vec<String> = lanes.chunks(lanes_per_word).map(|lanes| self.pack(lanes)).collect();
             self.line(format!("{guard}st.{suffix} {address}, {}", vector(&words)));
         }
@@ -115,8 +97,7 @@ impl Emitter<'_> {
         match lanes {
             [low, high] => self.pair_halves(low, high),
             [a, b, c, d] => {
-                let [low, high] =
-                    [[a, b], [c, d]].map(|[x, y]| self.compute("prmt.b32", Scalar::I32, &[x, y, "0x40"]));
+                let [low, high] = [[a, b], [c, d]].map(|[x, y]| self.compute("prmt.b32", Scalar::I32, &[x, y, "0x40"]));
                 self.pair_halves(&low, &high)
             }
             _ => lanes[0].clone(),

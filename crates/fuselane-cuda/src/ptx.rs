@@ -40,8 +40,7 @@ pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     if kernel.argument_words > MAX_ARGUMENT_WORDS_BEFORE_8_1 {
         version = version.max((8, 1));
     }
-    let mut module =
-        format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
+    let mut module = format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
     let argument_bytes = 8 * kernel.argument_words.max(1);
     module += &format!(".visible .entry {}(.param .align 8 .b8 arguments[{argument_bytes}])\n", kernel.name);
     module += "{\n";
@@ -114,9 +113,7 @@ impl Emitter<'_> {
     fn statement(&mut self, statement: Statement) {
         let kernel = self.kernel;
         match statement {
-            Statement::Define(value, op) => {
-                self.lanes[value.index()] = self.define(op, kernel.type_of(value))
-            }
+            Statement::Define(value, op) => self.lanes[value.index()] = self.define(op, kernel.type_of(value)),
             Statement::Store(access, value) => self.store(access, value),
             Statement::Enter(number) => {
                 let region = &kernel.regions[number];
@@ -190,11 +187,7 @@ impl Emitter<'_> {
                 return self.compute(&format!("mov.{ty}"), scalar, &[&literal]);
             }
             Op::Argument(word) => {
-                return self.compute(
-                    &format!("ld.param.{ty}"),
-                    scalar,
-                    &[&format!("[arguments+{}]", 8 * word)],
-                );
+                return self.compute(&format!("ld.param.{ty}"), scalar, &[&format!("[arguments+{}]", 8 * word)]);
             }
             Op::Worker => return self.copy(scalar, "%tid.x"),
             Op::Group => return self.copy(scalar, "%ctaid.x"),
@@ -223,11 +216,7 @@ impl Emitter<'_> {
                 Binary::Lesser | Binary::Greater => {
                     let order = if binary == Binary::Lesser { "lt" } else { "gt" };
                     let first_wins = self.compute(&format!("setp.{order}.{ty}"), Scalar::Bool, sources);
-                    return self.compute(
-                        &format!("selp.{ty}"),
-                        scalar,
-                        &[sources[0], sources[1], &first_wins],
-                    );
+                    return self.compute(&format!("selp.{ty}"), scalar, &[sources[0], sources[1], &first_wins]);
                 }
                 Binary::Scale => unreachable!("legalization replaces it"),
             },
@@ -261,8 +250,7 @@ impl Emitter<'_> {
                 return self.compute("cvt.f32.f16", scalar, &[&half]);
             }
             Op::Narrow(format, _) => {
-                let (half, format) =
-                    (self.in_bank(HALF_BANK), if format == Half::F16 { "f16" } else { "bf16" });
+                let (half, format) = (self.in_bank(HALF_BANK), if format == Half::F16 { "f16" } else { "bf16" });
                 self.line(format!("cvt.rn.{format}.f32 {half}, {}", sources[0]));
                 return self.compute("cvt.u32.u16", scalar, &[&half]);
             }
@@ -273,11 +261,8 @@ impl Emitter<'_> {
 
     /// A shift amount has 32 bits, whatever the width of the value.
     fn shift(&mut self, opcode: &str, scalar: Scalar, sources: &[&str]) -> String {
-        let amount = if scalar == Scalar::I64 {
-            &self.compute("cvt.u32.u64", Scalar::I32, &sources[1..])
-        } else {
-            sources[1]
-        };
+        let amount =
+            if scalar == Scalar::I64 { &self.compute("cvt.u32.u64", Scalar::I32, &sources[1..]) } else { sources[1] };
         self.compute(opcode, scalar, &[sources[0], amount])
     }
 

@@ -71,9 +71,9 @@ impl Graph {
                     continue;
                 }
             };
-            let word = operands.iter().fold(u64::from(tag) << 3 | *dtype as u64, |word, operand| {
-                word.rotate_left(11) ^ u64::from(operand.0)
-            });
+            let word = operands
+                .iter()
+                .fold(u64::from(tag) << 3 | *dtype as u64, |word, operand| word.rotate_left(11) ^ u64::from(operand.0));
             hasher.write_u64(word);
         }
         hasher.finish()
@@ -112,11 +112,7 @@ impl Graph {
         if self[node].dtype == dtype {
             return node;
         }
-        self.push(
-            Source::Apply(Op::Cast, [node].into_iter().collect()),
-            dtype,
-            Shape::from_slice(&self[node].shape),
-        )
+        self.push(Source::Apply(Op::Cast, [node].into_iter().collect()), dtype, Shape::from_slice(&self[node].shape))
     }
 
     /// A rearrangement of `node`.
@@ -139,8 +135,7 @@ impl Graph {
 
 /// Refuses a shape whose bytes cannot be counted.
 pub(crate) fn checked(shape: Shape) -> Result<Shape, Error> {
-    let bytes =
-        shape.iter().try_fold(8_isize, |bytes, &size| bytes.checked_mul(size.max(1).try_into().ok()?));
+    let bytes = shape.iter().try_fold(8_isize, |bytes, &size| bytes.checked_mul(size.max(1).try_into().ok()?));
     if bytes.is_some() { Ok(shape) } else { Err(Error::TooLarge(shape.to_vec())) }
 }
 
@@ -167,11 +162,7 @@ impl fmt::Display for Graph {
                 Source::View(source, _) => format!("view({source})"),
                 Source::Apply(Op::PowerOf(exponent), base) => format!("pow({}, {exponent})", base[0]),
                 Source::Apply(op, operands) => {
-                    format!(
-                        "{}({})",
-                        op.name(),
-                        operands.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", ")
-                    )
+                    format!("{}({})", op.name(), operands.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", "))
                 }
             };
             writeln!(f, "v{number}: {dtype}{shape:?} = {text}")?;

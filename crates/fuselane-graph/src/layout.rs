@@ -110,11 +110,7 @@ pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> V
                     std::iter::repeat_n(0, node.shape.len() - shape.len()).chain(own).collect()
                 };
                 let operands: SmallVec<[Strides; 4]> = operands.iter().map(seen).collect();
-                dense_strides(
-                    node.dtype,
-                    &node.shape,
-                    order(node.shape.len(), &operands, dialect).into_iter(),
-                )
+                dense_strides(node.dtype, &node.shape, order(node.shape.len(), &operands, dialect).into_iter())
             }
         });
     }

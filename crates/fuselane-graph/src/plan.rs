@@ -60,16 +60,10 @@ pub fn plan(graph: &Graph, results: &[NodeId]) -> Vec<PlannedKernel> {
     for (place, &node) in results.iter().enumerate() {
         let shape = &graph[node].shape;
         match latest.get(shape) {
-            Some(&kernel) if kernels[kernel].results.len() < MAX_RESULTS => {
-                kernels[kernel].results.push(place)
-            }
+            Some(&kernel) if kernels[kernel].results.len() < MAX_RESULTS => kernels[kernel].results.push(place),
             _ => {
                 latest.insert(shape, kernels.len());
-                kernels.push(PlannedKernel {
-                    shape: shape.clone(),
-                    results: vec![place],
-                    ..PlannedKernel::default()
-                });
+                kernels.push(PlannedKernel { shape: shape.clone(), results: vec![place], ..PlannedKernel::default() });
             }
         }
     }
@@ -99,16 +93,14 @@ impl Views {
         let shape = &graph[node].shape;
         match &graph[node].source {
             Source::Input(_) | Source::Scalar(_) => SmallVec::new(),
-            Source::View(source, view) => {
-                [(*source, self.number(view.then(&self.all[seen])))].into_iter().collect()
-            }
+            Source::View(source, view) => [(*source, self.number(view.then(&self.all[seen])))].into_iter().collect(),
             Source::Apply(_, operands) => {
                 let through_broadcast = |&operand: &NodeId| {
                     if graph[operand].shape == *shape {
                         return (operand, seen);
                     }
-                    let view = View::broadcast(&graph[operand].shape, shape)
-                        .expect("operands broadcast to their result");
+                    let view =
+                        View::broadcast(&graph[operand].shape, shape).expect("operands broadcast to their result");
                     (operand, self.number(view.then(&self.all[seen])))
                 };
                 operands.iter().map(through_broadcast).collect()
@@ -161,8 +153,7 @@ fn fill(graph: &Graph, results: &[NodeId], kernel: &mut PlannedKernel) {
 impl Formula {
     /// The type of each read, then of each result: the kernel's operands.
     pub fn operand_types(&self) -> Vec<DType> {
-        let reads =
-            self.steps.iter().filter(|(step, _)| matches!(step, Step::Read(_))).map(|&(_, dtype)| dtype);
+        let reads = self.steps.iter().filter(|(step, _)| matches!(step, Step::Read(_))).map(|&(_, dtype)| dtype);
         reads.chain(self.results.iter().map(|&step| self.steps[step as usize].1)).collect()
     }
 

@@ -57,30 +57,25 @@ impl Graph {
     /// The type that the operands are converted to.
     fn operand_type(&self, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<DType, Error> {
         let rule = op.rule();
-        let contributions =
-            operands[usize::from(rule == Rule::Choice)..].iter().filter_map(|operand| match *operand {
-                Operand::Node(node) if self[node].shape.is_empty() => {
-                    Some(Contribution::ZeroDim(self[node].dtype))
-                }
-                Operand::Node(node) => Some(Contribution::Array(self[node].dtype)),
-                Operand::Number(number) => Some(Contribution::Number(number.kind())),
-                Operand::Absent => None,
-            });
+        let contributions = operands[usize::from(rule == Rule::Choice)..].iter().filter_map(|operand| match *operand {
+            Operand::Node(node) if self[node].shape.is_empty() => Some(Contribution::ZeroDim(self[node].dtype)),
+            Operand::Node(node) => Some(Contribution::Array(self[node].dtype)),
+            Operand::Number(number) => Some(Contribution::Number(number.kind())),
+            Operand::Absent => None,
+        });
         let common = dialect.promote(contributions);
         let is_numpy = dialect == Dialect::NumPy;
         match (rule, common.kind()) {
-            (_, Kind::Bool) if matches!(op, Op::Square | Op::Pow) => {
-                Err(Error::Unsupported("a power of a bool"))
-            }
+            (_, Kind::Bool) if matches!(op, Op::Square | Op::Pow) => Err(Error::Unsupported("a power of a bool")),
             (_, Kind::Bool | Kind::Integer) if is_numpy && op == Op::Reciprocal => {
                 Err(Error::Unsupported("an integer reciprocal"))
             }
             (Rule::ToFloat, Kind::Bool) if is_numpy && op != Op::Div => Ok(DType::Float16),
             (Rule::ToFloat, _) => Ok(dialect.float_of(common)),
             (Rule::Logic, _) => Ok(DType::Bool),
-            (Rule::Numbers | Rule::Floats, Kind::Bool)
-            | (Rule::Floats, Kind::Integer)
-            | (Rule::Bits, Kind::Float) => Err(Error::Type { op: op.name(), dtype: common }),
+            (Rule::Numbers | Rule::Floats, Kind::Bool) | (Rule::Floats, Kind::Integer) | (Rule::Bits, Kind::Float) => {
+                Err(Error::Type { op: op.name(), dtype: common })
+            }
             _ => Ok(common),
         }
     }
@@ -141,8 +136,7 @@ fn broadcast(op: Op, left: Shape, right: &[usize]) -> Result<Shape, Error> {
         return Ok(Shape::from_slice(right));
     }
     let rank = left.len().max(right.len());
-    let size =
-        |shape: &[usize], dim: usize| (dim + shape.len()).checked_sub(rank).map_or(1, |own| shape[own]);
+    let size = |shape: &[usize], dim: usize| (dim + shape.len()).checked_sub(rank).map_or(1, |own| shape[own]);
     let sizes = (0..rank).map(|dim| match (size(&left, dim), size(right, dim)) {
         (1, size) | (size, 1) => Ok(size),
         (a, b) if a == b => Ok(a),

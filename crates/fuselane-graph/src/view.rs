@@ -42,8 +42,7 @@ impl View {
 
     /// Dimension `k` of the result is dimension `order[k]` of the source, if `order` is a permutation.
     pub fn permutation(source: &[usize], order: &[usize]) -> Option<Self> {
-        let axes =
-            (0..source.len()).map(|dim| order.iter().position(|&from| from == dim).map(Axis::following));
+        let axes = (0..source.len()).map(|dim| order.iter().position(|&from| from == dim).map(Axis::following));
         let axes = axes.collect::<Option<_>>().filter(|_| order.len() == source.len())?;
         Some(Self { shape: order.iter().map(|&dim| source[dim]).collect(), axes })
     }
@@ -66,8 +65,7 @@ impl View {
             let Some((dim, step)) = axis.along else { return *axis };
             let Axis { start, along } = next.axes[dim];
             // Nothing moves along a dimension of one element, so equal reads get equal views.
-            let along =
-                along.filter(|&(dim, _)| next.shape[dim] > 1).map(|(dim, next_step)| (dim, step * next_step));
+            let along = along.filter(|&(dim, _)| next.shape[dim] > 1).map(|(dim, next_step)| (dim, step * next_step));
             Axis { start: axis.start.wrapping_add_signed(step * start as isize), along }
         };
         Self { shape: next.shape.clone(), axes: self.axes.iter().map(compose).collect() }

@@ -5,9 +5,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use crate::passes::remove_unused;
-use crate::{
-    Access, Carried, Features, Kernel, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand,
-};
+use crate::{Access, Carried, Features, Kernel, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand};
 
 /// The statements of a region that is still being written.
 #[derive(Default)]
@@ -190,13 +188,7 @@ impl Builder {
     }
 
     /// Runs `body` for `start`, `start + step` and so on below `end`, and returns the first index not run.
-    pub fn count<'b>(
-        &'b self,
-        start: Val<'b>,
-        end: Val<'b>,
-        step: i64,
-        body: impl FnOnce(Val<'b>),
-    ) -> Val<'b> {
+    pub fn count<'b>(&'b self, start: Val<'b>, end: Val<'b>, step: i64, body: impl FnOnce(Val<'b>)) -> Val<'b> {
         let guard = start.lt(end);
         let index = self.open(true, &[start.ty])[0];
         body(index);

@@ -86,8 +86,7 @@ macro_rules! integer_operations {
                 Op::Binary(Binary::Sub, ..) => lanes.two(<$ty>::wrapping_sub),
                 Op::Binary(Binary::Mul, ..) => lanes.two(<$ty>::wrapping_mul),
                 Op::Binary(Binary::MulHigh, ..) => lanes.two(|a: $ty, b| {
-                    ((<$double>::from(a as $unsigned) * <$double>::from(b as $unsigned)) >> <$ty>::BITS)
-                        as $ty
+                    ((<$double>::from(a as $unsigned) * <$double>::from(b as $unsigned)) >> <$ty>::BITS) as $ty
                 }),
                 Op::Binary(Binary::Min, ..) => lanes.two(<$ty>::min),
                 Op::Binary(Binary::Max, ..) => lanes.two(<$ty>::max),
@@ -108,8 +107,7 @@ macro_rules! float_operations {
             let power_of_two = |exponent: i64| {
                 <$ty>::from_bits(((exponent + $scalar.exponent_bias()) as $bits) << $scalar.fraction_bits())
             };
-            let extreme =
-                |a: $ty, b: $ty, a_wins: bool| if a.is_nan() || (a_wins && !b.is_nan()) { a } else { b };
+            let extreme = |a: $ty, b: $ty, a_wins: bool| if a.is_nan() || (a_wins && !b.is_nan()) { a } else { b };
             match op {
                 Op::Unary(Unary::Neg, _) => lanes.one(|a: $ty| -a),
                 Op::Unary(Unary::Abs, _) => lanes.one(<$ty>::abs),

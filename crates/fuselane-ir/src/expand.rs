@@ -35,9 +35,7 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         Op::Binary(Binary::Scale, x, exponent) if !features.scale => scale(val(x), val(exponent)),
         Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if lacks_min_max => extreme(op, val(a), val(b)),
         Op::Narrow(Half::BF16, x) if !features.narrow_bf16 => narrow_bf16(val(x)),
-        Op::Load(access) if needs_lane_loop(features, access, ty.lanes) => {
-            load_lanes(access.map(val), ty.lanes)
-        }
+        Op::Load(access) if needs_lane_loop(features, access, ty.lanes) => load_lanes(access.map(val), ty.lanes),
         Op::Convert(x) if lacks_wide => match (val(x).scalar(), ty.scalar) {
             (Scalar::I64, Scalar::F64) => i64_to_f64(val(x)),
             (Scalar::I64, Scalar::F32) => val(x).to_sticky_f64().convert(Scalar::F32),

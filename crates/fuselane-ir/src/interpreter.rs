@@ -87,9 +87,7 @@ impl Worker<'_> {
         while let Some(&statement) = kernel.body.get(position) {
             match statement {
                 // SAFETY: the caller of `Interpreter::run` vouches for each access.
-                Statement::Define(value, Op::Load(access)) => unsafe {
-                    self.transfer::<false>(access, value)
-                },
+                Statement::Define(value, Op::Load(access)) => unsafe { self.transfer::<false>(access, value) },
                 // SAFETY: as above.
                 Statement::Store(access, value) => unsafe { self.transfer::<true>(access, value) },
                 Statement::Define(value, op) => self.compute(value, op),
@@ -135,16 +133,13 @@ impl Worker<'_> {
         let (earlier, result) = self.registers[..span.end].split_at_mut(span.start);
         match op {
             Op::Constant(_) => {}
-            Op::Argument(word) => {
-                result.fill(self.arguments[word as usize] & (u64::MAX >> (64 - scalar.bits())))
-            }
+            Op::Argument(word) => result.fill(self.arguments[word as usize] & (u64::MAX >> (64 - scalar.bits()))),
             Op::Iota => result.iter_mut().zip(0..).for_each(|(lane, number)| *lane = number),
             Op::Worker => result.fill(self.number.into()),
             Op::Group => result.fill(self.group.into()),
             _ => {
                 let values = op.operands();
-                let operands =
-                    [0, 1, 2].map(|k| values.get(k).map_or(&[][..], |&v| &earlier[program.span(v)]));
+                let operands = [0, 1, 2].map(|k| values.get(k).map_or(&[][..], |&v| &earlier[program.span(v)]));
                 evaluate(op, program.kernel.type_of(values[0]).scalar, scalar, Lanes { result, operands });
             }
         }
@@ -167,9 +162,8 @@ impl Worker<'_> {
         let origin = if access.space == Space::Shared { self.shared } else { 0 };
         let base = (origin + self.lane(access.base, 0)) as *mut [u8; SIZE];
         let is_narrow_index = self.program.kernel.type_of(access.index).scalar == Scalar::I32;
-        let element = |index: u64| {
-            base.wrapping_offset(if is_narrow_index { index as i32 as isize } else { index as isize })
-        };
+        let element =
+            |index: u64| base.wrapping_offset(if is_narrow_index { index as i32 as isize } else { index as isize });
         let first = element(self.lane(access.index, 0));
         for (lane, place) in span.clone().enumerate() {
             if access.mask.is_some_and(|mask| self.lane(mask, lane) == 0) {

@@ -262,9 +262,7 @@ impl Kernel {
     pub fn reads(&self, statement: Statement) -> SmallVec<[Value; 4]> {
         match statement {
             Statement::Define(_, op) => op.operands(),
-            Statement::Store(access, value) => {
-                Op::Load(access).operands().into_iter().chain([value]).collect()
-            }
+            Statement::Store(access, value) => Op::Load(access).operands().into_iter().chain([value]).collect(),
             Statement::Prefetch(access) => Op::Load(access).operands(),
             Statement::Enter(region) => {
                 let region = &self.regions[region];

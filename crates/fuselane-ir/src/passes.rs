@@ -37,7 +37,7 @@ pub fn legalize(kernel: &Kernel, features: Features) -> Kernel {
             Statement::Barrier => builder.barrier(),
         }
     }
-    builder.finish(&kernel.name, kernel.group_size)
+    builder.finish(&kernel.name, kernel.group_size).verified()
 }
 
 /// Drops the definitions that no store or region depends on, and counts the arguments that remain.

@@ -24,14 +24,7 @@ impl Display for Type {
 impl Display for Access {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let space = if self.space == Space::Shared { "shared " } else { "" };
-        write!(
-            f,
-            "{space}{} {} {}[{}]",
-            lowercase(self.pattern),
-            lowercase(self.cell),
-            self.base,
-            self.index
-        )?;
+        write!(f, "{space}{} {} {}[{}]", lowercase(self.pattern), lowercase(self.cell), self.base, self.index)?;
         self.mask.map_or(Ok(()), |mask| write!(f, " if {mask}"))
     }
 }
@@ -60,11 +53,7 @@ fn describe(op: Op, scalar: Scalar) -> String {
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "kernel {} (group of {}, {} shared bytes)",
-            self.name, self.group_size, self.shared_bytes
-        )?;
+        writeln!(f, "kernel {} (group of {}, {} shared bytes)", self.name, self.group_size, self.shared_bytes)?;
         let mut depth = 1;
         let mut line = |depth: usize, text: String| writeln!(f, "{}{text}", "  ".repeat(depth));
         for &statement in &self.body {

@@ -172,31 +172,20 @@ impl<'b> Val<'b> {
     pub fn rarely(self, rare: impl FnOnce() -> Self, common: Self) -> Self {
         let guard = self.builder.define(Op::Any(self.value), Type::uniform(Scalar::Bool)).value;
         let result = self.builder.open(false, &[common.ty])[0];
-        let carried = Carried {
-            variable: result.value,
-            initial: common.value,
-            next: self.select(rare(), result).value,
-        };
+        let carried =
+            Carried { variable: result.value, initial: common.value, next: self.select(rare(), result).value };
         self.builder.close(Region { guard, repeat: None, carried: vec![carried] });
         result
     }
 
     /// The same number in another type; see [`Op::Convert`].
     pub fn convert(self, to: Scalar) -> Self {
-        if self.scalar() == to {
-            self
-        } else {
-            self.builder.define(Op::Convert(self.value), self.ty.with(to))
-        }
+        if self.scalar() == to { self } else { self.builder.define(Op::Convert(self.value), self.ty.with(to)) }
     }
 
     /// The same bits in another type.
     pub fn bitcast(self, to: Scalar) -> Self {
-        if self.scalar() == to {
-            self
-        } else {
-            self.builder.define(Op::Bitcast(self.value), self.ty.with(to))
-        }
+        if self.scalar() == to { self } else { self.builder.define(Op::Bitcast(self.value), self.ty.with(to)) }
     }
 
     /// The bits of a float, as an integer.

@@ -19,10 +19,8 @@ pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
     let mut definitions = Vec::new();
     let mut open_regions = Vec::new();
     for (position, &statement) in kernel.body.iter().enumerate() {
-        let require =
-            |holds: bool, problem| if holds { Ok(()) } else { Err(VerifyError { position, problem }) };
-        let reads_visible =
-            kernel.reads(statement).iter().all(|value| visible.get(value.index()) == Some(&true));
+        let require = |holds: bool, problem| if holds { Ok(()) } else { Err(VerifyError { position, problem }) };
+        let reads_visible = kernel.reads(statement).iter().all(|value| visible.get(value.index()) == Some(&true));
         require(reads_visible, "reads a value that is not visible")?;
         require(is_well_typed(kernel, statement), "has operands of the wrong type")?;
         let mut define = |index: usize| {
@@ -33,10 +31,7 @@ pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
         match statement {
             Statement::Define(value, _) => define(value.index())?,
             Statement::Enter(region) => {
-                kernel.regions[region]
-                    .carried
-                    .iter()
-                    .try_for_each(|carried| define(carried.variable.index()))?;
+                kernel.regions[region].carried.iter().try_for_each(|carried| define(carried.variable.index()))?;
                 open_regions.push((region, definitions.len()));
             }
             Statement::Exit(region) => {
@@ -49,6 +44,14 @@ pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
     }
     let unclosed = VerifyError { position: kernel.body.len(), problem: "is missing the end of a region" };
     if open_regions.is_empty() { Ok(()) } else { Err(unclosed) }
+}
+
+impl Kernel {
+    /// The kernel itself, after a check in builds with debug assertions. Each pass ends with this.
+    pub fn verified(self) -> Self {
+        debug_assert_eq!(verify(&self), Ok(()), "{self}");
+        self
+    }
 }
 
 fn is_well_typed(kernel: &Kernel, statement: Statement) -> bool {
@@ -86,16 +89,13 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max, ..) => {
             is_closed && (is_float || is_integer)
         }
-        Op::Unary(Unary::Not, _) | Op::Binary(Binary::And | Binary::Or | Binary::Xor, ..) => {
-            is_closed && !is_float
-        }
+        Op::Unary(Unary::Not, _) | Op::Binary(Binary::And | Binary::Or | Binary::Xor, ..) => is_closed && !is_float,
         Op::Unary(Unary::Sqrt, _)
         | Op::Binary(Binary::Div | Binary::Lesser | Binary::Greater | Binary::Scale, ..)
         | Op::Fma(..) => is_closed && is_float,
-        Op::Binary(
-            Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned,
-            ..,
-        ) => is_closed && is_integer,
+        Op::Binary(Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned, ..) => {
+            is_closed && is_integer
+        }
         Op::Compare(_, a, b) => ty.scalar == Scalar::Bool && is_number_beside(a) && of(a) == of(b),
         Op::Any(mask) => of(mask).scalar == Scalar::Bool && ty == Type::uniform(Scalar::Bool),
         Op::Select(mask, a, b) => {

@@ -48,9 +48,7 @@ impl<'b> Element<'b> {
     fn from_stored(dtype: DType, stored: Val<'b>) -> Self {
         match half(dtype) {
             Some(half) => Self { dtype, value: stored.widen(half), stored: Some(stored) },
-            None => {
-                Self { dtype, value: if dtype == DType::Bool { stored.ne(0) } else { stored }, stored: None }
-            }
+            None => Self { dtype, value: if dtype == DType::Bool { stored.ne(0) } else { stored }, stored: None },
         }
     }
 
@@ -80,9 +78,7 @@ pub fn evaluate<'b>(
     let mut element = |elements: &mut [Option<Element<'b>>], step: u32| {
         *elements[step as usize].get_or_insert_with(|| match formula.steps[step as usize] {
             (Step::Read(number), dtype) => Element::from_stored(dtype, read(number)),
-            (Step::Scalar(number), DType::Bool) => {
-                Element::from_stored(DType::Bool, scalar(number, Scalar::I32))
-            }
+            (Step::Scalar(number), DType::Bool) => Element::from_stored(DType::Bool, scalar(number, Scalar::I32)),
             (Step::Scalar(number), dtype) => {
                 Element { dtype, value: scalar(number, working_type(dtype)), stored: None }
             }
@@ -92,8 +88,7 @@ pub fn evaluate<'b>(
     for (number, (step, dtype)) in formula.steps.iter().enumerate() {
         let &Step::Apply(op, ref operands) = step else { continue };
         let operands = operands.iter().map(|&operand| element(&mut elements, operand));
-        let operands: SmallVec<[Element; 4]> =
-            operands.map(|x| if op.decides() { x.rounded() } else { x }).collect();
+        let operands: SmallVec<[Element; 4]> = operands.map(|x| if op.decides() { x.rounded() } else { x }).collect();
         let values: SmallVec<[Val; 4]> = operands.iter().map(|operand| operand.value).collect();
         let fresh = |value| Element { dtype: *dtype, value, stored: None };
         elements[number] = Some(match op {

@@ -40,12 +40,7 @@ pub struct Spelling {
 impl Spelling {
     #[new]
     #[pyo3(signature = (operation=None, adapter=None, *, in_place=false, is_property=false))]
-    fn new(
-        operation: Option<&str>,
-        adapter: Option<Py<PyAny>>,
-        in_place: bool,
-        is_property: bool,
-    ) -> PyResult<Self> {
+    fn new(operation: Option<&str>, adapter: Option<Py<PyAny>>, in_place: bool, is_property: bool) -> PyResult<Self> {
         let op = operation.map(|name| {
             Op::named(name).ok_or_else(|| PyValueError::new_err(format!("there is no operation {name:?}")))
         });
@@ -125,12 +120,7 @@ pub fn number(object: &Object<'_>) -> Option<Number> {
 }
 
 /// The engine's form of an operand. An untraced array gets a proxy, which `kept` holds while it is used.
-fn input<'py>(
-    trace: &SharedTrace,
-    object: &Object<'py>,
-    kind: Kind,
-    kept: &mut Vec<Object<'py>>,
-) -> PyResult<Input> {
+fn input<'py>(trace: &SharedTrace, object: &Object<'py>, kind: Kind, kept: &mut Vec<Object<'py>>) -> PyResult<Input> {
     let py = object.py();
     if let Ok(proxy) = object.cast_exact::<Traced>() {
         return match proxy.get().trace.is(trace) {
@@ -157,10 +147,7 @@ fn input<'py>(
 }
 
 fn kind_among(objects: &[Object<'_>]) -> Kind {
-    objects
-        .iter()
-        .find_map(|object| Some(object.cast_exact::<Traced>().ok()?.get().kind))
-        .unwrap_or(Kind::NumPy)
+    objects.iter().find_map(|object| Some(object.cast_exact::<Traced>().ok()?.get().kind)).unwrap_or(Kind::NumPy)
 }
 
 fn operate<'py>(
@@ -184,9 +171,7 @@ pub fn snapshot<'py>(trace: &SharedTrace, array: &Object<'py>) -> PyResult<Objec
 
 pub fn store(trace: &SharedTrace, target: &Object<'_>, source: &Object<'_>, fit: Fit) -> PyResult<()> {
     let (kind, kept) = (kind_among(&[target.clone(), source.clone()]), &mut Vec::new());
-    let (Input::Value(written), source) =
-        (input(trace, target, kind, kept)?, input(trace, source, kind, kept)?)
-    else {
+    let (Input::Value(written), source) = (input(trace, target, kind, kept)?, input(trace, source, kind, kept)?) else {
         return Err(Unfusable::new_err("the target is not an array"));
     };
     trace.lock()?.write(target.py(), written, source, fit)
@@ -208,17 +193,10 @@ pub fn cast(array: Object<'_>, dtype: usize) -> PyResult<Object<'_>> {
 
 /// A proxy's type code, shape, GPU, and whether it requires a gradient.
 #[pyfunction]
-pub fn describe<'py>(
-    array: &Bound<'py, Traced>,
-) -> PyResult<(usize, Bound<'py, PyTuple>, Option<u16>, bool)> {
+pub fn describe<'py>(array: &Bound<'py, Traced>) -> PyResult<(usize, Bound<'py, PyTuple>, Option<u16>, bool)> {
     let (trace, id) = (array.get().trace.lock()?, array.get().value);
     let value = &trace.values[id];
-    Ok((
-        value.dtype as usize,
-        PyTuple::new(array.py(), &value.shape)?,
-        value.place.gpu,
-        trace.requires_grad(id),
-    ))
+    Ok((value.dtype as usize, PyTuple::new(array.py(), &value.shape)?, value.place.gpu, trace.requires_grad(id)))
 }
 
 /// How the caller's library does it, on the real arguments.
@@ -238,11 +216,7 @@ impl<'py> Callee<'_, 'py> {
         }
     }
 
-    fn call(
-        self,
-        arguments: &Bound<'py, PyTuple>,
-        keywords: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<Object<'py>> {
+    fn call(self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
         match self {
             Self::Function(function) => function.call(arguments, keywords),
             Self::Method(name) => {
@@ -273,9 +247,7 @@ pub fn dispatch<'py>(
         match spelling.cast_exact::<Spelling>()?.get().apply(trace, arguments, keywords) {
             Err(error) if error.is_instance_of::<Unfusable>(py) => reason = Some(error.value(py).to_string()),
             // The adapter has another signature, so this is a form that only the library knows, or a mistake.
-            Err(error)
-                if error.is_instance_of::<PyTypeError>(py) && !error.is_instance_of::<FuselaneError>(py) =>
-            {
+            Err(error) if error.is_instance_of::<PyTypeError>(py) && !error.is_instance_of::<FuselaneError>(py) => {
                 reason = Some("these arguments are not fused".to_owned());
             }
             outcome => return outcome,
@@ -322,8 +294,7 @@ fn break_out<'py>(
     let mut unwrap = |leaf: &Object<'py>| match leaf.cast_exact::<Traced>() {
         Ok(proxy) if proxy.get().trace.is(trace) => {
             trace.lock()?.check_visible_to_autograd(py, proxy.get().value)?;
-            let known =
-                lent.iter().rev().take(8).find(|(known, _)| known.is(proxy)).map(|(_, array)| array.clone());
+            let known = lent.iter().rev().take(8).find(|(known, _)| known.is(proxy)).map(|(_, array)| array.clone());
             let array = known.map_or_else(|| trace.lock()?.real(py, proxy.get().value), Ok)?;
             lent.push((proxy.clone(), array.clone()));
             Ok(array)
@@ -335,8 +306,7 @@ fn break_out<'py>(
         }
     };
     let both = (PyTuple::new(py, arguments)?, keywords).into_bound_py_any(py)?;
-    let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) =
-        tree::map(&both, &mut unwrap)?.extract()?;
+    let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) = tree::map(&both, &mut unwrap)?.extract()?;
     let result = callee.call(&arguments, keywords.as_ref())?;
     if !is_recording {
         return Ok(result);

@@ -29,9 +29,7 @@ pub fn from_engine(error: Error) -> PyErr {
     match error {
         Error::Expression(error) => from_graph(error),
         Error::SharedElements => OutputError::new_err(message),
-        Error::Cuda(_) | Error::Devices(..) | Error::Misaligned | Error::X86(_) => {
-            DeviceError::new_err(message)
-        }
+        Error::Cuda(_) | Error::Devices(..) | Error::Misaligned | Error::X86(_) => DeviceError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
         Error::UnknownBackend(_) => PyValueError::new_err(message),
         _ => FuselaneError::new_err(message),

@@ -57,9 +57,7 @@ impl Fused {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.function)?;
-        self.scopes
-            .try_borrow()
-            .map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
+        self.scopes.try_borrow().map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
     }
 }
 
@@ -72,8 +70,7 @@ impl Fused {
         report: Option<&Bound<'py, PyList>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = arguments.py();
-        let (mut signature, mut objects, mut fetched) =
-            (Signature::default(), Objects::new(), Fetched::new());
+        let (mut signature, mut objects, mut fetched) = (Signature::default(), Objects::new(), Fetched::new());
         for (position, argument) in arguments.iter_borrowed().enumerate() {
             if signature.argument(&argument)? {
                 objects.push(position.into_bound_py_any(py)?);
@@ -93,11 +90,7 @@ impl Fused {
         let scope = self.scope(arguments, keywords, &objects, &mut fetched)?;
         let passed = signature.arrays.len();
         if scope.open_because.is_none() {
-            scope
-                .data
-                .iter()
-                .flat_map(|&number| &fetched[number])
-                .try_for_each(|value| signature.data(value))?;
+            scope.data.iter().flat_map(|&number| &fetched[number]).try_for_each(|value| signature.data(value))?;
             if report.is_none()
                 && signature.unusable.is_none()
                 && !signature.has_proxy
@@ -111,16 +104,7 @@ impl Fused {
         let (keywords, out) = self.split_out(keywords)?;
         let function = self.function.bind(py);
         record::record(
-            Call {
-                function,
-                arguments,
-                keywords,
-                out,
-                objects: &objects,
-                passed,
-                strict: self.strict,
-                report,
-            },
+            Call { function, arguments, keywords, out, objects: &objects, passed, strict: self.strict, report },
             &scope,
             &fetched,
             &signature,
@@ -143,12 +127,9 @@ impl Fused {
                 return Ok(scope);
             }
         }
-        let scope =
-            Rc::new(Scope::analyse(self.function.bind(arguments.py()), arguments, keywords, objects)?);
+        let scope = Rc::new(Scope::analyse(self.function.bind(arguments.py()), arguments, keywords, objects)?);
         if !scope.holds(arguments, keywords, objects, fetched) {
-            return Err(TraceError::new_err(
-                "a value that the function reads changed while fuselane inspected it",
-            ));
+            return Err(TraceError::new_err("a value that the function reads changed while fuselane inspected it"));
         }
         let _oldest = {
             let mut scopes = self.scopes.borrow_mut();

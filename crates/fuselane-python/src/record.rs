@@ -74,11 +74,7 @@ pub fn record<'py>(
     for object in &signature.named {
         is_sealed = is_sealed && tree::is_constant(object)?;
     }
-    let trace = SharedTrace::new(Trace::new(
-        call.strict,
-        is_sealed,
-        call.report.map(|report| report.clone().unbind()),
-    ));
+    let trace = SharedTrace::new(Trace::new(call.strict, is_sealed, call.report.map(|report| report.clone().unbind())));
     if let Some(report) = call.report {
         let otherwise = (!is_sealed).then_some("is given a value that cannot be watched");
         report.append(("retraces", scope.open_because.as_deref().or(otherwise)))?;
@@ -95,13 +91,10 @@ pub fn record<'py>(
     if changed.is_empty() && trace.lock()?.is_replayable && call.report.is_none() {
         recipe = recipe_of(&result, &trace, 0)?;
     }
-    for Lent { original, working, .. } in changed.into_iter().filter(|lent| !lent.original.is(&lent.working))
-    {
+    for Lent { original, working, .. } in changed.into_iter().filter(|lent| !lent.original.is(&lent.working)) {
         original.call_method0(intern!(py, "clear"))?;
-        original.call_method1(
-            if original.is_instance_of::<PyDict>() { "update" } else { "extend" },
-            (real(&working)?,),
-        )?;
+        original
+            .call_method1(if original.is_instance_of::<PyDict>() { "update" } else { "extend" }, (real(&working)?,))?;
     }
     let mut value = real(&result)?;
     drop(result);
@@ -111,8 +104,7 @@ pub fn record<'py>(
         value = helper(py, "settle")?.call1((value, call.function, call.arguments, call.keywords))?;
     }
     if let Some(result) = recipe {
-        let _named =
-            signature.named.iter().chain(&signature.types).map(|object| object.clone().unbind()).collect();
+        let _named = signature.named.iter().chain(&signature.types).map(|object| object.clone().unbind()).collect();
         let (steps, settings, exclusive) = trace.lock()?.take_recording(signature.arrays.len());
         scope.remember(&signature.key, Replay { steps, result, settings, exclusive, _named });
     }
@@ -132,17 +124,11 @@ fn run<'py>(
     let mut strangers: Vec<_> = signature.unusable.iter().chain(&signature.named).cloned().collect();
     for place in call.objects {
         strangers.extend(
-            call.arguments
-                .as_any()
-                .get_item(place)
-                .ok()
-                .or_else(|| call.keywords.as_ref()?.get_item(place).ok()?),
+            call.arguments.as_any().get_item(place).ok().or_else(|| call.keywords.as_ref()?.get_item(place).ok()?),
         );
     }
     for stranger in strangers.iter().filter(|stranger| !tree::is_plain(stranger)) {
-        if let Some(what) =
-            helper(py, "describe_unusable")?.call1((stranger,))?.extract::<Option<String>>()?
-        {
+        if let Some(what) = helper(py, "describe_unusable")?.call1((stranger,))?.extract::<Option<String>>()? {
             dispatch::note_break(py, trace, || Ok(what), None)?;
         }
     }
@@ -152,15 +138,13 @@ fn run<'py>(
     if !is_sealed {
         if signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch) {
             let adapter = Library::get(py, Kind::Torch)?.adapter.bind(py);
-            trace.lock()?.had_gradients =
-                adapter.call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()?;
+            trace.lock()?.had_gradients = adapter.call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()?;
         }
         for value in scope.data.iter().flat_map(|&number| &fetched[number]) {
             captured.extend(memory_of(value)?);
         }
     }
-    let mut wrapper =
-        Wrapper { signature, proxies: Vec::with_capacity(signature.arrays.len()), lent: Vec::new() };
+    let mut wrapper = Wrapper { signature, proxies: Vec::with_capacity(signature.arrays.len()), lent: Vec::new() };
     for (slot, array) in signature.arrays.iter().enumerate() {
         let memory = signature.memory(slot);
         let is_volatile = slot < call.passed && captured.iter().any(|other| other.overlaps(&memory));
@@ -183,8 +167,7 @@ fn run<'py>(
     if let Some(rebuild) = scope.rebuild.as_ref().filter(|_| is_sealed) {
         let mut values: Vec<_> = fetched.to_vec();
         for &number in &scope.data {
-            values[number] =
-                values[number].as_ref().map(|value| tree::map(value, &mut wrapper)).transpose()?;
+            values[number] = values[number].as_ref().map(|value| tree::map(value, &mut wrapper)).transpose()?;
         }
         (function, arguments, keywords) = rebuild.bind(py).call1((values, arguments, keywords))?.extract()?;
     }
@@ -200,11 +183,7 @@ fn run<'py>(
 }
 
 /// Writes a function's results to the arrays of `out=`.
-pub fn write_out<'py>(
-    trace: &SharedTrace,
-    result: Bound<'py, PyAny>,
-    out: &Bound<'py, PyAny>,
-) -> PyResult<()> {
+pub fn write_out<'py>(trace: &SharedTrace, result: Bound<'py, PyAny>, out: &Bound<'py, PyAny>) -> PyResult<()> {
     let py = out.py();
     let [results, targets] = [&result, out].map(|side| {
         tree::items(side).filter(|_| !side.is_instance_of::<PyDict>()).unwrap_or_else(|| vec![side.clone()])
@@ -219,10 +198,8 @@ pub fn write_out<'py>(
     }
     let write = || {
         // Every result is read before any is written.
-        let copies = results
-            .into_iter()
-            .map(|result| dispatch::snapshot(trace, &result))
-            .collect::<PyResult<Vec<_>>>()?;
+        let copies =
+            results.into_iter().map(|result| dispatch::snapshot(trace, &result)).collect::<PyResult<Vec<_>>>()?;
         copies
             .iter()
             .zip(&targets)
@@ -238,23 +215,17 @@ pub fn write_out<'py>(
 fn recipe_of(result: &Bound<'_, PyAny>, trace: &SharedTrace, depth: usize) -> PyResult<Option<Recipe>> {
     if let Ok(proxy) = result.cast_exact::<Traced>() {
         let proxy = proxy.get();
-        return Ok(if proxy.trace.is(trace) {
-            trace.lock()?.recipe(result.py(), proxy.value).ok()
-        } else {
-            None
-        });
+        return Ok(if proxy.trace.is(trace) { trace.lock()?.recipe(result.py(), proxy.value).ok() } else { None });
     }
     let Some(items) = tree::items(result).filter(|_| depth < tree::MOST_DEPTH) else {
         return Ok(tree::is_constant(result)?.then(|| Recipe::Constant(result.clone().unbind())));
     };
-    let items =
-        items.iter().map(|item| recipe_of(item, trace, depth + 1)).collect::<PyResult<Option<Vec<_>>>>()?;
+    let items = items.iter().map(|item| recipe_of(item, trace, depth + 1)).collect::<PyResult<Option<Vec<_>>>>()?;
     Ok(items.map(|items| Recipe::Container(result.get_type().unbind(), items)))
 }
 
 /// Native code that insists on a real array names the proxy's type, which means nothing to its user.
 fn with_hint(py: Python<'_>, error: PyErr) -> PyErr {
-    let hinted =
-        error.value(py).into_bound_py_any(py).and_then(|value| helper(py, "with_hint")?.call1((value,)));
+    let hinted = error.value(py).into_bound_py_any(py).and_then(|value| helper(py, "with_hint")?.call1((value,)));
     hinted.ok().filter(|hinted| !hinted.is_none()).map_or(error, PyErr::from_value)
 }

@@ -30,14 +30,11 @@ impl Recipe {
     ) -> PyResult<Bound<'py, PyAny>> {
         match self {
             Self::Slot(number) => Ok(slot(*number)),
-            Self::Derived { source, function, argument } => {
-                function.bind(py).call1((source.make(py, slot)?, argument))
-            }
+            Self::Derived { source, function, argument } => function.bind(py).call1((source.make(py, slot)?, argument)),
             Self::Constant(constant) => Ok(constant.bind(py).clone()),
-            Self::Container(ty, items) => tree::build(
-                ty.bind(py),
-                items.iter().map(|item| item.make(py, slot)).collect::<PyResult<_>>()?,
-            ),
+            Self::Container(ty, items) => {
+                tree::build(ty.bind(py), items.iter().map(|item| item.make(py, slot)).collect::<PyResult<_>>()?)
+            }
         }
     }
 }
@@ -70,13 +67,9 @@ impl Replay {
         if self.exclusive.is_empty() {
             return Ok(true);
         }
-        let memories: SmallVec<[_; 4]> =
-            (0..signature.arrays.len()).map(|slot| signature.memory(slot)).collect();
+        let memories: SmallVec<[_; 4]> = (0..signature.arrays.len()).map(|slot| signature.memory(slot)).collect();
         let is_alone = |&slot: &usize| {
-            memories
-                .iter()
-                .enumerate()
-                .all(|(other, memory)| other == slot || !memory.overlaps(&memories[slot]))
+            memories.iter().enumerate().all(|(other, memory)| other == slot || !memory.overlaps(&memories[slot]))
         };
         Ok(self.exclusive.iter().all(is_alone))
     }
@@ -84,11 +77,7 @@ impl Replay {
     /// # Safety
     /// `signature` must have the key that this replay was stored under, and [`holds`](Self::holds) must be true.
     #[inline]
-    pub unsafe fn run<'py>(
-        &self,
-        py: Python<'py>,
-        signature: &Signature<'py>,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    pub unsafe fn run<'py>(&self, py: Python<'py>, signature: &Signature<'py>) -> PyResult<Bound<'py, PyAny>> {
         let given = &signature.arrays[..];
         let mut made: SmallVec<[Located<'py>; 4]> = SmallVec::new();
         let object = |made: &[Located<'py>], slot: usize| {

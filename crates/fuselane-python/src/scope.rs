@@ -92,8 +92,7 @@ impl Scope {
             Ok(Fetch { parent, is_attribute, key, check })
         };
         let fetches: Vec<Fetch> = listed.into_iter().map(fetch).collect::<PyResult<_>>()?;
-        let data =
-            (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
+        let data = (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
         let objects = objects.iter().map(|object| object.clone().unbind()).collect();
         Ok(Self { objects, fetches, data, open_because, rebuild, replays: RefCell::default() })
     }
@@ -123,17 +122,13 @@ impl Scope {
             };
             let Some(parent) = parent else { return false };
             let value = match parent.cast_exact::<PyDict>() {
-                _ if *is_attribute => {
-                    parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok()
-                }
+                _ if *is_attribute => parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok(),
                 Ok(dict) => dict.get_item(key).ok().flatten(),
                 Err(_) => parent.get_item(key).ok(),
             };
             let holds = match (check, &value) {
                 (Check::Is(expected), Some(value)) => value.is(expected),
-                (Check::HasType(ty) | Check::Data(ty), Some(value)) => {
-                    value.get_type_ptr().cast() == ty.as_ptr()
-                }
+                (Check::HasType(ty) | Check::Data(ty), Some(value)) => value.get_type_ptr().cast() == ty.as_ptr(),
                 (Check::Empty, Some(value)) => value.is_truthy().is_ok_and(|has_items| !has_items),
                 (check, value) => matches!((check, value), (Check::Missing, None)),
             };

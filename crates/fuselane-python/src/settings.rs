@@ -17,9 +17,7 @@ static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// What runs kernels on arrays in host memory.
 #[inline]
 pub fn host_backend() -> PyResult<Backend> {
-    HOST_BACKENDS
-        .get(CHOSEN.load(Relaxed))
-        .map_or_else(|| Backend::cpu().map_err(from_engine), |&chosen| Ok(chosen))
+    HOST_BACKENDS.get(CHOSEN.load(Relaxed)).map_or_else(|| Backend::cpu().map_err(from_engine), |&chosen| Ok(chosen))
 }
 
 /// Switches the back end for host arrays, so that one process can test them all. `None` restores the default.
@@ -46,8 +44,7 @@ pub fn backends(py: Python<'_>) -> PyResult<(String, usize, Vec<Found>)> {
         Ok(description) => (name, true, description),
         Err(error) => (name, false, error.to_string()),
     };
-    let mut all =
-        Backend::CPUS.map(|cpu| found(cpu.to_string(), cpu.check().map(|()| String::new()))).to_vec();
+    let mut all = Backend::CPUS.map(|cpu| found(cpu.to_string(), cpu.check().map(|()| String::new()))).to_vec();
     match Backend::gpus() {
         Ok(gpus) => all.extend(gpus.into_iter().map(|(gpu, name)| found(gpu.to_string(), name))),
         Err(error) => all.push(found("cuda".into(), Err(error))),
@@ -68,8 +65,7 @@ pub fn stats() -> (u64, u64, u64) {
 pub fn set_num_threads(threads: i64) -> PyResult<()> {
     const MOST: i64 = 4096;
     let valid = usize::try_from(threads).ok().and_then(NonZeroUsize::new).filter(|_| threads <= MOST);
-    let refusal =
-        || PyValueError::new_err(format!("the number of threads must be from 1 to {MOST}, not {threads}"));
+    let refusal = || PyValueError::new_err(format!("the number of threads must be from 1 to {MOST}, not {threads}"));
     fuselane::set_num_threads(valid.ok_or_else(refusal)?);
     Ok(())
 }

@@ -98,10 +98,7 @@ impl<'py> Signature<'py> {
     pub fn memory(&self, slot: usize) -> Memory {
         let Given { header, dimensions, .. } = &self.arrays[slot];
         let pairs = self.key[dimensions.clone()].chunks(2);
-        header.with(
-            pairs.clone().map(|pair| pair[0] as usize).collect(),
-            pairs.map(|pair| pair[1] as isize).collect(),
-        )
+        header.with(pairs.clone().map(|pair| pair[0] as usize).collect(), pairs.map(|pair| pair[1] as isize).collect())
     }
 
     /// Adds an argument. Returns true for an object whose attributes the scope must watch.
@@ -122,8 +119,7 @@ impl<'py> Signature<'py> {
         if let Ok(float) = object.cast_exact::<PyFloat>() {
             self.tag(Tag::Float, 0);
             self.key.push(float.value().to_bits());
-        } else if let Some(int) = object.cast_exact::<PyInt>().ok().and_then(|int| int.extract::<i64>().ok())
-        {
+        } else if let Some(int) = object.cast_exact::<PyInt>().ok().and_then(|int| int.extract::<i64>().ok()) {
             self.tag(Tag::Int, 0);
             self.key.push(int as u64);
         } else if object.is_none() || object.is_exact_instance_of::<PyBool>() {

@@ -59,8 +59,7 @@ impl Plan {
             .iter()
             .zip(results)
             .filter(|(_, (_, placement))| !matches!(placement, Placement::Existing(_)));
-        let allocators =
-            fresh.map(|(layout, _)| library.allocator(py, layout, place.gpu)).collect::<PyResult<_>>()?;
+        let allocators = fresh.map(|(layout, _)| library.allocator(py, layout, place.gpu)).collect::<PyResult<_>>()?;
         let plan = Rc::new(Self { program, place, library, allocators });
         // What the cache gives up is dropped after the borrow, because dropping may run Python code.
         let _given_up = {
@@ -90,9 +89,7 @@ impl Step {
     pub fn addresses(&self, address: impl Fn(usize) -> usize) -> SmallVec<[usize; 8]> {
         let mut addresses = SmallVec::new();
         self.inputs.iter().for_each(|&slot| addresses.push(address(slot)));
-        self.targets
-            .iter()
-            .for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
+        self.targets.iter().for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
         addresses
     }
 
@@ -123,28 +120,20 @@ impl Step {
             ),
         };
         let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;
-        let threads =
-            if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
+        let threads = if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
         let (addresses, scalars, scratch) =
             (&addresses[..], &self.scalars[..], scratch.as_ref().map(|&(_, address)| address));
         // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
         // in the order of the stream that the kernels are queued on.
-        let run =
-            || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
+        let run = || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
         if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine)
     }
 
     /// Tells autograd of each write, so that it notices a changed tensor.
     #[inline]
-    pub fn mark_written<'py>(
-        &self,
-        py: Python<'py>,
-        object: impl Fn(usize) -> Bound<'py, PyAny>,
-    ) -> PyResult<()> {
+    pub fn mark_written<'py>(&self, py: Python<'py>, object: impl Fn(usize) -> Bound<'py, PyAny>) -> PyResult<()> {
         let mut targets = self.targets.iter().filter(|_| self.plan.place.kind == Kind::Torch);
         let adapter = self.plan.library.adapter.bind(py);
-        targets.try_for_each(|&(slot, _)| {
-            adapter.call_method1(intern!(py, "mark_written"), (object(slot),)).map(drop)
-        })
+        targets.try_for_each(|&(slot, _)| adapter.call_method1(intern!(py, "mark_written"), (object(slot),)).map(drop))
     }
 }

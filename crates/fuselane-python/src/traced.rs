@@ -38,12 +38,7 @@ impl Drop for Traced {
 
 impl Traced {
     #[allow(clippy::new_ret_no_self)]
-    pub fn new<'py>(
-        py: Python<'py>,
-        trace: &SharedTrace,
-        value: ValueId,
-        source: Option<Py<Self>>,
-    ) -> Outcome<'py> {
+    pub fn new<'py>(py: Python<'py>, trace: &SharedTrace, value: ValueId, source: Option<Py<Self>>) -> Outcome<'py> {
         let kind = trace.lock()?.values[value].place.kind;
         Self { trace: trace.clone(), value, kind, _source: source }.into_bound_py_any(py)
     }
@@ -101,9 +96,7 @@ fn library_call<'py>(
         (caller, kind) if caller == kind => Some(caller),
         (Kind::NumPy, Kind::CuPy) => Some(Kind::NumPy),
         // `np.sqrt(2) * tensor` arrives as a ufunc, and means the tensor's own operator.
-        (Kind::NumPy, Kind::Torch) if listed.len() == 2 && tree::is_constant(&listed[0])? => {
-            Some(Kind::NumPy)
-        }
+        (Kind::NumPy, Kind::Torch) if listed.len() == 2 && tree::is_constant(&listed[0])? => Some(Kind::NumPy),
         _ => None,
     };
     dispatch(trace, library, Callee::Function(function), &listed, keywords)
@@ -320,14 +313,9 @@ struct Method {
 #[pymethods]
 impl Method {
     #[pyo3(signature = (*arguments, **keywords))]
-    fn __call__<'py>(
-        &self,
-        arguments: &Bound<'py, PyTuple>,
-        keywords: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<'py> {
+    fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> Outcome<'py> {
         let (owner, name) = (self.owner.bind(arguments.py()), self.name.bind(arguments.py()));
-        let all: SmallVec<[Object<'py>; 4]> =
-            [owner.clone().into_any()].into_iter().chain(arguments).collect();
+        let all: SmallVec<[Object<'py>; 4]> = [owner.clone().into_any()].into_iter().chain(arguments).collect();
         dispatch(&owner.get().trace, Some(owner.get().kind), Callee::Method(name), &all, keywords)
     }
 }

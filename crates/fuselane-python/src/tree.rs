@@ -11,16 +11,13 @@ pub const MOST_DEPTH: usize = 32;
 pub fn items<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
     if let Ok(tuple) = object.cast::<PyTuple>() {
         // A subclass with a `__dict__` may hold more than its items.
-        let is_plain = tuple.is_exact_instance_of::<PyTuple>()
-            || !tuple.hasattr(intern!(object.py(), "__dict__")).unwrap_or(true);
+        let is_plain =
+            tuple.is_exact_instance_of::<PyTuple>() || !tuple.hasattr(intern!(object.py(), "__dict__")).unwrap_or(true);
         is_plain.then(|| tuple.iter().collect())
     } else if let Ok(list) = object.cast_exact::<PyList>() {
         Some(list.iter().collect())
     } else {
-        object
-            .cast_exact::<PyDict>()
-            .ok()
-            .map(|dict| dict.iter().flat_map(|(key, value)| [key, value]).collect())
+        object.cast_exact::<PyDict>().ok().map(|dict| dict.iter().flat_map(|(key, value)| [key, value]).collect())
     }
 }
 
@@ -60,21 +57,14 @@ pub fn is_plain(object: &Bound<'_, PyAny>) -> bool {
 pub fn is_constant(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     static IS_CONSTANT: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
     Ok(is_plain(object)
-        || IS_CONSTANT
-            .import(object.py(), "fuselane._purity", "is_constant")?
-            .call1((object,))?
-            .is_truthy()?)
+        || IS_CONSTANT.import(object.py(), "fuselane._purity", "is_constant")?.call1((object,))?.is_truthy()?)
 }
 
 pub trait Mapper<'py> {
     fn leaf(&mut self, leaf: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>;
 
     /// Sees each container beside its replacement, which may be the container itself.
-    fn container(
-        &mut self,
-        _original: &Bound<'py, PyAny>,
-        replacement: Bound<'py, PyAny>,
-    ) -> Bound<'py, PyAny> {
+    fn container(&mut self, _original: &Bound<'py, PyAny>, replacement: Bound<'py, PyAny>) -> Bound<'py, PyAny> {
         replacement
     }
 }
@@ -97,9 +87,10 @@ pub fn map<'py>(object: &Bound<'py, PyAny>, mapper: &mut impl Mapper<'py>) -> Py
         };
         // Keys are left alone: an array as a key stands for its identity.
         let is_key = |place: usize| place.is_multiple_of(2) && object.is_exact_instance_of::<PyDict>();
-        let new = old.iter().enumerate().map(|(place, item)| {
-            if is_key(place) { Ok(item.clone()) } else { descend(item, mapper, depth + 1) }
-        });
+        let new = old
+            .iter()
+            .enumerate()
+            .map(|(place, item)| if is_key(place) { Ok(item.clone()) } else { descend(item, mapper, depth + 1) });
         let new = new.collect::<PyResult<Vec<_>>>()?;
         let replacement = if are_same(&old, &new) { object.clone() } else { build(&object.get_type(), new)? };
         Ok(mapper.container(object, replacement))

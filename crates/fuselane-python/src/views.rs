@@ -31,11 +31,8 @@ fn derive<'py>(
         return Err(Unfusable::new_err("a NumPy scalar has no views"));
     }
     let view = make(&shape)?;
-    let derivation = Derivation {
-        source: *value,
-        function: function.clone().unbind(),
-        argument: argument.clone().unbind(),
-    };
+    let derivation =
+        Derivation { source: *value, function: function.clone().unbind(), argument: argument.clone().unbind() };
     let derived = trace.lock()?.add_view(view, derivation);
     Traced::new(source.py(), trace, derived, Some(source.clone().unbind()))
 }
@@ -43,15 +40,13 @@ fn derive<'py>(
 /// `source[key]`, for a key of integers, slices, `None` and `...`.
 #[pyfunction]
 pub fn index<'py>(source: &Bound<'py, Traced>, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let items: Vec<_> =
-        key.cast_exact::<PyTuple>().map_or_else(|_| vec![key.clone()], |tuple| tuple.iter().collect());
+    let items: Vec<_> = key.cast_exact::<PyTuple>().map_or_else(|_| vec![key.clone()], |tuple| tuple.iter().collect());
     let kind = source.get().kind;
     derive(source, getitem(source.py())?, key, |shape| indexed(shape, &items, kind))
 }
 
 fn indexed(shape: &[usize], items: &[Bound<'_, PyAny>], kind: Kind) -> PyResult<View> {
-    let is_whole_or_none =
-        |object: Bound<'_, PyAny>| object.is_none() || object.is_exact_instance_of::<PyInt>();
+    let is_whole_or_none = |object: Bound<'_, PyAny>| object.is_none() || object.is_exact_instance_of::<PyInt>();
     let is_simple_slice = |item: &Bound<'_, PyAny>| {
         let py = item.py();
         let parts = [intern!(py, "start"), intern!(py, "stop"), intern!(py, "step")];
@@ -59,14 +54,11 @@ fn indexed(shape: &[usize], items: &[Bound<'_, PyAny>], kind: Kind) -> PyResult<
             && parts.into_iter().all(|part| item.getattr(part).is_ok_and(is_whole_or_none))
     };
     let ellipses = items.iter().filter(|item| item.is_instance_of::<PyEllipsis>()).count();
-    let consumed =
-        items.iter().filter(|item| item.is_exact_instance_of::<PyInt>() || is_simple_slice(item)).count();
-    if ellipses > 1 || consumed + ellipses + items.iter().filter(|item| item.is_none()).count() < items.len()
-    {
+    let consumed = items.iter().filter(|item| item.is_exact_instance_of::<PyInt>() || is_simple_slice(item)).count();
+    if ellipses > 1 || consumed + ellipses + items.iter().filter(|item| item.is_none()).count() < items.len() {
         return Err(Unfusable::new_err("only integers, slices, None and one ... are fused as indices"));
     }
-    let too_many =
-        || PyIndexError::new_err(format!("{consumed} indices are too many for {} dimensions", shape.len()));
+    let too_many = || PyIndexError::new_err(format!("{consumed} indices are too many for {} dimensions", shape.len()));
     let skipped = shape.len().checked_sub(consumed).ok_or_else(too_many)?;
 
     let mut view = View { shape: Shape::new(), axes: Default::default() };
@@ -119,15 +111,9 @@ fn adapter_function<'py>(source: &Bound<'py, Traced>, name: &str) -> PyResult<Bo
 /// `source` with its dimensions in this order.
 #[pyfunction]
 pub fn permute<'py>(source: &Bound<'py, Traced>, order: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
-    derive(
-        source,
-        &adapter_function(source, "permute")?,
-        PyTuple::new(source.py(), &order)?.as_any(),
-        |shape| {
-            View::permutation(shape, &order)
-                .ok_or_else(|| Unfusable::new_err("the dimensions are no permutation"))
-        },
-    )
+    derive(source, &adapter_function(source, "permute")?, PyTuple::new(source.py(), &order)?.as_any(), |shape| {
+        View::permutation(shape, &order).ok_or_else(|| Unfusable::new_err("the dimensions are no permutation"))
+    })
 }
 
 /// `source` broadcast to `shape`.

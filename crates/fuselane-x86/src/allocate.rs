@@ -135,8 +135,7 @@ impl Allocator<'_> {
         let usable = self.usable(class);
         let candidates = || (0..32_u8).filter(move |number| usable >> number & 1 == 1);
         let occupant = |number: u8| self.occupants[class as usize][usize::from(number)];
-        let free =
-            candidates().find(|&number| occupant(number).is_none_or(|reg| self.end(reg) < needed_from));
+        let free = candidates().find(|&number| occupant(number).is_none_or(|reg| self.end(reg) < needed_from));
         let number = free.unwrap_or_else(|| {
             let unlocked = candidates().filter(|number| self.locked[class as usize] >> number & 1 == 0);
             let victim = unlocked.max_by_key(|&number| occupant(number).map(|reg| self.cheapness(reg)));
@@ -211,8 +210,7 @@ impl Allocator<'_> {
 
     fn instruction(&mut self, instruction: &Instruction) {
         let mask = instruction.mask.map(|(reg, zeroes)| (self.in_register(reg, View::Mask), zeroes));
-        let mut places: SmallVec<[Place; 4]> =
-            SmallVec::from_elem(Place::Imm8(0), instruction.operands.len());
+        let mut places: SmallVec<[Place; 4]> = SmallVec::from_elem(Place::Imm8(0), instruction.operands.len());
         let mut written = None;
         // The result comes first among the operands, and must be placed last.
         for (place, &operand) in places.iter_mut().zip(&instruction.operands).rev() {
@@ -253,8 +251,7 @@ impl Allocator<'_> {
             let room = self.usable(class).count_ones() as usize - 1;
             kept.truncate(room.saturating_sub(self.liveness.pressure(function, enter, class)));
             for number in 0..32 {
-                if self.occupants[class as usize][usize::from(number)].is_some_and(|reg| !kept.contains(&reg))
-                {
+                if self.occupants[class as usize][usize::from(number)].is_some_and(|reg| !kept.contains(&reg)) {
                     self.vacate(class, number);
                 }
             }
@@ -268,8 +265,7 @@ impl Allocator<'_> {
 
     fn restore(&mut self, at_entry: &Occupants) {
         for class in CLASSES {
-            let wanted =
-                at_entry[class as usize].map(|reg| reg.filter(|&reg| self.end(reg) >= self.position));
+            let wanted = at_entry[class as usize].map(|reg| reg.filter(|&reg| self.end(reg) >= self.position));
             let moved = (0..32).filter(|&number| self.occupants[class as usize][number] != wanted[number]);
             let moved: SmallVec<[usize; 32]> = moved.collect();
             moved.iter().for_each(|&number| self.vacate(class, number as u8));

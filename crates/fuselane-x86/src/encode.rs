@@ -44,11 +44,7 @@ pub fn encode(function: &Function, allocation: &Allocation, isa: Isa) -> Result<
             Step::Instruction { code, ref places, mask } => writer.instruction(code, places, mask)?,
             Step::Save(reg, number) if allocation.slots[reg.index()].is_some() => {
                 let (view, _, store) = function.class(reg).moves(isa);
-                writer.instruction(
-                    store,
-                    &[Place::Home(reg), Place::Register(view.register(number))],
-                    None,
-                )?;
+                writer.instruction(store, &[Place::Home(reg), Place::Register(view.register(number))], None)?;
             }
             Step::Save(..) => {}
             Step::Enter { skip, is_loop } => {
@@ -92,11 +88,7 @@ impl Writer<'_> {
         self.write(Instruction::with2(Code::And_rm64_imm8, Register::RSP, -(CACHE_LINE as i32))?)?;
         // Each page is touched in turn, so that a large frame cannot step over the stack's guard page.
         for start in (0..frame).step_by(PAGE) {
-            self.write(Instruction::with2(
-                Code::Sub_rm64_imm32,
-                Register::RSP,
-                (frame - start).min(PAGE) as i32,
-            )?)?;
+            self.write(Instruction::with2(Code::Sub_rm64_imm32, Register::RSP, (frame - start).min(PAGE) as i32)?)?;
             let top = Place::Memory { base: Register::RSP, index: Register::None, scale: 1, offset: 0 };
             self.instruction(Code::Mov_rm64_r64, &[top, Place::Register(Register::RBP)], None)?;
         }
@@ -129,12 +121,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn instruction(
-        &mut self,
-        code: Code,
-        places: &[Place],
-        mask: Option<(Register, bool)>,
-    ) -> Result<(), IcedError> {
+    fn instruction(&mut self, code: Code, places: &[Place], mask: Option<(Register, bool)>) -> Result<(), IcedError> {
         let mut instruction = Instruction::new();
         instruction.set_code(code);
         for (operand, &place) in (0..).zip(places) {
@@ -149,11 +136,7 @@ impl Writer<'_> {
                     instruction.set_memory_index_scale(scale);
                     instruction.set_memory_displacement64(offset as u64);
                     // Size 1 lets the encoder take the shortest form that fits.
-                    instruction.set_memory_displ_size(if base == Register::RIP {
-                        8
-                    } else {
-                        (offset != 0).into()
-                    });
+                    instruction.set_memory_displ_size(if base == Register::RIP { 8 } else { (offset != 0).into() });
                     OpKind::Memory
                 }
                 Place::Imm8(value) => {

@@ -43,9 +43,7 @@ impl Executable {
         formatter.options_mut().set_space_after_operand_separator(true);
         formatter.options_mut().set_branch_leading_zeros(false);
         let mut text = String::new();
-        for instruction in
-            Decoder::with_ip(64, &self.image[self.entry..], self.entry as u64, DecoderOptions::NONE)
-        {
+        for instruction in Decoder::with_ip(64, &self.image[self.entry..], self.entry as u64, DecoderOptions::NONE) {
             let _ = write!(text, "{:5X}  ", instruction.ip());
             formatter.format(&instruction, &mut text);
             text.push('\n');

@@ -74,9 +74,7 @@ impl Liveness {
         for (offset, item) in body.iter().enumerate() {
             alive -= deaths[offset];
             let made = item.written().filter(|&reg| function.class(reg) == class);
-            if let Some(life) =
-                made.map(|reg| &self.lives[reg.index()]).filter(|life| !life.starts_before(enter))
-            {
+            if let Some(life) = made.map(|reg| &self.lives[reg.index()]).filter(|life| !life.starts_before(enter)) {
                 alive += 1;
                 deaths[(life.end - enter).clamp(offset + 1, body.len())] += 1;
             }
@@ -101,8 +99,7 @@ impl Liveness {
             item.each_read(|reg, home_would_do| {
                 if function.class(reg) == class && self.lives[reg.index()].starts_before(enter) {
                     let is_stack = function.home(reg) == Home::Stack;
-                    *gains.entry(reg).or_default() +=
-                        if home_would_do { 2 } else { 8 } + usize::from(is_stack);
+                    *gains.entry(reg).or_default() += if home_would_do { 2 } else { 8 } + usize::from(is_stack);
                 }
             });
         }

@@ -31,9 +31,7 @@ impl Class {
             (Self::Vector, Isa::Avx512) => {
                 (View::Zmm, Code::EVEX_Vmovups_zmm_k1z_zmmm512, Code::EVEX_Vmovups_zmmm512_k1z_zmm)
             }
-            (Self::Vector, Isa::Avx2) => {
-                (View::Ymm, Code::VEX_Vmovups_ymm_ymmm256, Code::VEX_Vmovups_ymmm256_ymm)
-            }
+            (Self::Vector, Isa::Avx2) => (View::Ymm, Code::VEX_Vmovups_ymm_ymmm256, Code::VEX_Vmovups_ymmm256_ymm),
         }
     }
 }
@@ -208,8 +206,7 @@ impl Function {
         let mut used = vec![false; self.registers.len()];
         self.items.reverse();
         self.items.retain(|item| {
-            let is_needed =
-                matches!(item, Item::Assign { .. }) || item.written().is_none_or(|reg| used[reg.index()]);
+            let is_needed = matches!(item, Item::Assign { .. }) || item.written().is_none_or(|reg| used[reg.index()]);
             if is_needed {
                 item.each_read(|reg, _| used[reg.index()] = true);
             }

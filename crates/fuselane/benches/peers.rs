@@ -14,11 +14,9 @@ fn compare<const N: usize>(mut calls: [&mut dyn FnMut(); N]) -> [f64; N] {
         start.elapsed().as_nanos() as f64 / count as f64
     };
     let counts = calls.each_mut().map(|call| (2e7 / batch(call, 1).min(batch(call, 3))) as usize + 1);
-    let mut times = [[0.0; 7]; N];
-    for round in 0..7 {
-        (0..N).for_each(|which| times[which][round] = batch(calls[which], counts[which]));
-    }
-    times.map(|mut runs| *runs.select_nth_unstable_by(3, f64::total_cmp).1)
+    let rounds: [[f64; N]; 7] =
+        std::array::from_fn(|_| std::array::from_fn(|which| batch(calls[which], counts[which])));
+    std::array::from_fn(|which| *rounds.map(|round| round[which]).select_nth_unstable_by(3, f64::total_cmp).1)
 }
 
 fn row(name: &str, times: [f64; 4]) {
@@ -35,9 +33,7 @@ fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> 
         let times = compare([
             &mut || drop(black_box(function.call::<Vec<f32>>((x, y)))),
             &mut || drop(black_box(fuselane::map2::<f32>(x, y, fused))),
-            &mut || {
-                drop(black_box(black_box(x).iter().zip(y).map(|(&a, &b)| plain(a, b)).collect::<Vec<_>>()))
-            },
+            &mut || drop(black_box(black_box(x).iter().zip(y).map(|(&a, &b)| plain(a, b)).collect::<Vec<_>>())),
             &mut || drop(black_box(Zip::from(&a).and(&b).par_map_collect(|&a, &b| plain(a, b)))),
         ]);
         row(&format!("{name} {count}"), times);

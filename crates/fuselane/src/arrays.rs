@@ -41,11 +41,7 @@ pub(crate) mod sealed {
         /// Visits the type of each array, and whether its dimensions may come in any order.
         fn each(visit: &mut impl FnMut(DType, bool));
         /// Takes a layout for each array, and gives its address to `place`.
-        fn reserve(
-            layouts: &[Layout],
-            backend: Backend,
-            place: &mut impl FnMut(usize),
-        ) -> Result<Self::Reserved>;
+        fn reserve(layouts: &[Layout], backend: Backend, place: &mut impl FnMut(usize)) -> Result<Self::Reserved>;
         /// # Safety
         /// Every element must have been written.
         unsafe fn finish(reserved: Self::Reserved, layouts: &[Layout]) -> Self;
@@ -92,13 +88,7 @@ impl<T: Output> Outputs for T {}
 
 #[inline]
 fn visit_slice<T: Element>(first: *const T, length: usize, visitor: &mut impl Visitor) {
-    visitor.array(Described {
-        dtype: T::DTYPE,
-        shape: &[length],
-        strides: None,
-        address: first as usize,
-        gpu: None,
-    });
+    visitor.array(Described { dtype: T::DTYPE, shape: &[length], strides: None, address: first as usize, gpu: None });
 }
 
 #[inline]

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fuselane_cuda::Device;
-use fuselane_graph::{DType, Dialect, Graph, Layout, Number, Operand, Strides};
+use fuselane_graph::{Dialect, Graph, Layout, NodeId, Number, Operand, Strides};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::arrays::sealed::{Allocate, Described, Read, Visitor, Write};
 use crate::engine::{Context, KernelReport, Placement, Pool, Program, Stream};
-use crate::tape::{Origin, Tape};
+use crate::tape::{Origin, Scalars, Tape};
 use crate::{Backend, Error, Result};
 
 const MOST_PROGRAMS: usize = 1024;
@@ -22,7 +22,7 @@ thread_local! {
 
 struct Prepared {
     program: Program,
-    scalars: Vec<(Origin, DType)>,
+    scalars: Scalars,
 }
 
 /// A closure's record, and what tells it from others.
@@ -98,8 +98,7 @@ impl Visitor for Details {
     fn array(&mut self, Described { dtype, shape, strides, .. }: Described<'_>) {
         let mut layout = Layout::contiguous(dtype, shape);
         if let Some(strides) = strides {
-            layout.strides =
-                strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
+            layout.strides = strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
         }
         self.0.push(Ok(layout));
     }
@@ -226,7 +225,7 @@ fn check_count(what: &'static str, expected: usize, found: usize) -> Result<()> 
     if expected == found { Ok(()) } else { Err(Error::Count { what, expected, found }) }
 }
 
-type Replayed = (Graph, Vec<Strides>, Vec<fuselane_graph::NodeId>, Vec<(Origin, DType)>);
+type Replayed = (Graph, Vec<Strides>, Vec<NodeId>, Scalars);
 
 /// The graph of a tape for these parameters, its inputs' strides, its results, and its scalars.
 fn replay(tape: &Tape, parameters: Details) -> Result<Replayed> {
@@ -271,11 +270,5 @@ unsafe fn launch(Prepared { program, scalars }: &Prepared, summary: &Summary, ta
         }
     };
     // SAFETY: the caller vouches for the addresses. GPU scratch memory is freed in stream order, after the kernels.
-    unsafe {
-        program.run(
-            &summary.addresses,
-            &words,
-            &Context { executor: &Pool, stream: Stream::default(), scratch },
-        )
-    }
+    unsafe { program.run(&summary.addresses, &words, &Context { executor: &Pool, stream: Stream::default(), scratch }) }
 }

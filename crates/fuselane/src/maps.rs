@@ -18,8 +18,7 @@ fn run<const N: usize, O: Allocate>(
     }
     let tape = Tape::record(function);
     let outputs =
-        Call { callee: Callee { tape: &tape, serial: None, cpu: None }, arguments, targets, is_in_place }
-            .run();
+        Call { callee: Callee { tape: &tape, serial: None, cpu: None }, arguments, targets, is_in_place }.run();
     tape.recycle();
     outputs
 }

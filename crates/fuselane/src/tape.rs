@@ -48,20 +48,21 @@ pub enum Origin {
     Fixed,
 }
 
+/// The origin and type of each of a graph's scalars.
+pub type Scalars = Vec<(Origin, DType)>;
+
 impl Tape {
     /// Runs `function` on placeholders, and records what it does.
     pub fn record<const N: usize, R: Results>(function: impl FnOnce([Expr; N]) -> R) -> Self {
         crate::stats::count_trace();
         let (serial, outer) = RECORDER.with_borrow_mut(|recorder| {
             recorder.tapes_opened = recorder.tapes_opened.wrapping_add(1);
-            let tape =
-                Self { serial: recorder.tapes_opened, parameters: N, ..std::mem::take(&mut recorder.spare) };
+            let tape = Self { serial: recorder.tapes_opened, parameters: N, ..std::mem::take(&mut recorder.spare) };
             (tape.serial, recorder.open.replace(tape))
         });
         let results = function(std::array::from_fn(|index| Expr::new(serial, index as u32)));
-        let mut tape = RECORDER
-            .with_borrow_mut(|recorder| std::mem::replace(&mut recorder.open, outer))
-            .unwrap_or_default();
+        let mut tape =
+            RECORDER.with_borrow_mut(|recorder| std::mem::replace(&mut recorder.open, outer)).unwrap_or_default();
         results.each(|result| {
             let index = tape.index_of(result);
             tape.results.push(index);
@@ -101,9 +102,7 @@ impl Tape {
             match *entry {
                 Entry::Constant(number) => push(pair(0, self.constants[number as usize].kind() as u32)),
                 Entry::Cast(dtype, value) => push(pair(1 | (dtype as u32) << 8, value)),
-                Entry::Power(base, exponent) => {
-                    [pair(2, base), exponent.to_bits()].into_iter().for_each(&mut push)
-                }
+                Entry::Power(base, exponent) => [pair(2, base), exponent.to_bits()].into_iter().for_each(&mut push),
                 Entry::Apply(op, [a, b, c, d]) => {
                     push(pair(3 | op.code() << 8, a));
                     [pair(b, c), d.into()].into_iter().take(op.arity() / 2).for_each(&mut push);
@@ -114,11 +113,7 @@ impl Tape {
     }
 
     /// Adds the operations to a graph that holds the parameters. Returns the results, and each scalar's origin and type.
-    pub fn replay(
-        &self,
-        graph: &mut Graph,
-        parameters: &[Operand],
-    ) -> Result<(Vec<NodeId>, Vec<(Origin, DType)>)> {
+    pub fn replay(&self, graph: &mut Graph, parameters: &[Operand]) -> Result<(Vec<NodeId>, Scalars)> {
         if self.has_stray {
             return Err(Error::StrayExpression);
         }
@@ -129,13 +124,10 @@ impl Tape {
             let plain: Vec<Operand> = operands.iter().map(|&(operand, _)| operand).collect();
             // Arithmetic among numbers alone keeps their precision, and still widens no array.
             let has_array = plain.iter().any(|operand| matches!(operand, Operand::Node(_)));
-            let dialect =
-                if has_array { Dialect::default() } else { Dialect::Torch { default_float: DType::Float64 } };
+            let dialect = if has_array { Dialect::default() } else { Dialect::Torch { default_float: DType::Float64 } };
             let node = graph.apply(dialect, op, &plain)?;
-            let numbers = operands
-                .iter()
-                .filter(|(operand, _)| matches!(operand, Operand::Number(_)))
-                .map(|&(_, origin)| origin);
+            let numbers =
+                operands.iter().filter(|(operand, _)| matches!(operand, Operand::Number(_))).map(|&(_, origin)| origin);
             let added = graph.scalars().len() - origins.len();
             origins.extend(numbers.chain(std::iter::repeat(Origin::Fixed)).take(added));
             Result::Ok(node)
@@ -145,8 +137,7 @@ impl Tape {
             _ => apply(graph, op, operands),
         };
         for entry in &self.entries {
-            let value =
-                |index: u32| values.get(index as usize).copied().unwrap_or((Operand::Absent, Origin::Fixed));
+            let value = |index: u32| values.get(index as usize).copied().unwrap_or((Operand::Absent, Origin::Fixed));
             let node = match *entry {
                 Entry::Constant(number) => {
                     values.push((self.constants[number as usize].into(), Origin::Constant(number as usize)));
@@ -158,11 +149,8 @@ impl Tape {
                     graph.cast(source, dtype)
                 }
                 Entry::Power(base, exponent) => {
-                    let exponent = if exponent.fract() == 0.0 {
-                        Number::Int(exponent as i64)
-                    } else {
-                        Number::Float(exponent)
-                    };
+                    let exponent =
+                        if exponent.fract() == 0.0 { Number::Int(exponent as i64) } else { Number::Float(exponent) };
                     node_of(graph, Op::Pow, &[value(base), (exponent.into(), Origin::Fixed)])?
                 }
             };
@@ -173,11 +161,7 @@ impl Tape {
             .iter()
             .map(|&result| node_of(graph, Op::Clone, &[values[result as usize]]))
             .collect::<Result<_>>()?;
-        let types = graph
-            .nodes()
-            .iter()
-            .filter(|node| matches!(node.source, Source::Scalar(_)))
-            .map(|node| node.dtype);
+        let types = graph.nodes().iter().filter(|node| matches!(node.source, Source::Scalar(_))).map(|node| node.dtype);
         Ok((results, origins.into_iter().zip(types).collect()))
     }
 }

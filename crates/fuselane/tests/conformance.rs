@@ -28,11 +28,9 @@ fn twisted(shape: &[usize], twists: &[(isize, usize)]) -> ArrayD<i64> {
     let mut order: Vec<usize> = (0..shape.len()).collect();
     order.sort_by_key(|&dim| twists[dim].1);
     let stored: Vec<usize> = order.iter().map(|&dim| shape[dim] * twists[dim].0.unsigned_abs()).collect();
-    let array = Array::from_iter(0..stored.iter().product::<usize>() as i64)
-        .into_shape_with_order(IxDyn(&stored))
-        .unwrap();
-    let back: Vec<usize> =
-        (0..shape.len()).map(|dim| order.iter().position(|&own| own == dim).unwrap()).collect();
+    let array =
+        Array::from_iter(0..stored.iter().product::<usize>() as i64).into_shape_with_order(IxDyn(&stored)).unwrap();
+    let back: Vec<usize> = (0..shape.len()).map(|dim| order.iter().position(|&own| own == dim).unwrap()).collect();
     let mut array = array.permuted_axes(back);
     (0..shape.len()).for_each(|dim| array.slice_axis_inplace(Axis(dim), Slice::new(0, None, twists[dim].0)));
     array
@@ -96,10 +94,7 @@ fn interleaved_views_of_one_array() {
         let mut array = Array2::from_shape_fn((50, 2), |(row, column)| (row * 10 + column) as i32);
         let (even, odd) = array.multi_slice_mut((s![.., 0], s![.., 1]));
         function.call_in_place(even, odd.view()).unwrap();
-        assert_eq!(
-            array,
-            Array2::from_shape_fn((50, 2), |(row, column)| (row * 10 * (2 - column) + 1) as i32)
-        );
+        assert_eq!(array, Array2::from_shape_fn((50, 2), |(row, column)| (row * 10 * (2 - column) + 1) as i32));
     }
 }
 
@@ -116,10 +111,7 @@ fn maps_see_captured_values_change() {
 fn the_map_family() -> fuselane::Result<()> {
     let (mut a, b, c, mask) = ([1, 2], [10, 20], [0.5_f32, 0.25], [true, false]);
     assert_eq!(fuselane::map3::<f32>(&a, &b, &c, |a, b, c| (a + b) * c)?, [5.5, 5.5]);
-    assert_eq!(
-        fuselane::map4::<f32>(&a, &b, &c, &mask, |a, b, c, mask| mask.select(a + b, c))?,
-        [11.0, 0.25]
-    );
+    assert_eq!(fuselane::map4::<f32>(&a, &b, &c, &mask, |a, b, c, mask| mask.select(a + b, c))?, [11.0, 0.25]);
     let mut out = [0.0_f32; 2];
     fuselane::map2_into(&a, &c, &mut out, |a, c| a - c)?;
     fuselane::map2_in_place(&mut a, &b, |a, b| b - a)?;
@@ -135,10 +127,7 @@ fn bad_calls_are_errors_and_write_nothing() {
     let mut stray = None;
     fuse(|[x]| *stray.insert(x));
     let failures = [
-        (
-            add.call_into((&[1, 2, 3], &[1, 2]), &mut out),
-            "`add` cannot broadcast shapes [3] and [2] together",
-        ),
+        (add.call_into((&[1, 2, 3], &[1, 2]), &mut out), "`add` cannot broadcast shapes [3] and [2] together"),
         (add.call_into((&[1, 2], 1), &mut out), "cannot fit a value of shape [2] into shape [3]"),
         (add.call_into(&[1, 2, 3], &mut out), "the function has 2 parameters, but the call has 1"),
         (add.call_into((&[1, 2, 3], 0.5), &mut out), "result 0 is float32, but the array for it holds int32"),
@@ -169,18 +158,14 @@ fn device_buffers() -> fuselane::Result<()> {
     let values: Vec<f32> = (0..3003).map(|k| k as f32 / 100.0 - 15.0).collect();
     let (mut x, bias) = (DeviceBuffer::from_slice(0, &values)?.reshape(&[1001, 3])?, [1.0_f32, 2.0, 3.0]);
     let function = fuse(|[x, bias, gain]| (x + bias).silu() * gain);
-    let expected: Vec<f32> =
-        function.call((&Array2::from_shape_vec((1001, 3), values).unwrap(), &bias, 2.0))?;
+    let expected: Vec<f32> = function.call((&Array2::from_shape_vec((1001, 3), values).unwrap(), &bias, 2.0))?;
 
     assert!(matches!(function.call_in_place(&mut x, (&bias, 2.0)), Err(Error::Devices(..))));
     let bias = DeviceBuffer::from_slice(0, &bias)?;
     let y: DeviceBuffer<f32> = function.call((&x, &bias, 2.0))?;
     function.call_in_place(&mut x, (&bias, 2.0))?;
     fuselane::synchronize()?;
-    assert_eq!(
-        (y.shape(), bits(&y.to_vec()?), bits(&x.to_vec()?)),
-        (&[1001, 3][..], bits(&expected), bits(&expected))
-    );
+    assert_eq!((y.shape(), bits(&y.to_vec()?), bits(&x.to_vec()?)), (&[1001, 3][..], bits(&expected), bits(&expected)));
     let empty: DeviceBuffer<f32> = function.call((&DeviceBuffer::<f32>::from_slice(0, &[])?, 1.0, 2.0))?;
     assert_eq!(empty.to_vec()?, []);
     Ok(())

@@ -19,7 +19,6 @@ fn gpu_tile_schedule() {
 
 #[test]
 fn ptx() {
-    let report =
-        fuse(|[x]| x * 2).on(Backend::SimulatedGpu(90)).unwrap().explain(&vec![bf16::ONE; 64]).unwrap();
+    let report = fuse(|[x]| x * 2).on(Backend::SimulatedGpu(90)).unwrap().explain(&vec![bf16::ONE; 64]).unwrap();
     insta::assert_snapshot!(report[0].code);
 }

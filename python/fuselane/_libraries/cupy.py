@@ -23,17 +23,7 @@ PURE_IDS = set(map(id, [*VOCABULARY, cupy.ndarray]))
 # These insist on real arrays. NumPy's namesakes take proxies and CuPy arrays alike.
 REDIRECTED = {
     id(getattr(cupy, name)): getattr(numpy, name)
-    for name in (
-        "broadcast_to",
-        "copy",
-        "expand_dims",
-        "nan_to_num",
-        "ndim",
-        "shape",
-        "size",
-        "squeeze",
-        "swapaxes",
-    )
+    for name in ("broadcast_to", "copy", "expand_dims", "nan_to_num", "ndim", "shape", "size", "squeeze", "swapaxes")
 }
 CODES = {cupy.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
 permute, expand = cupy.transpose, cupy.broadcast_to
@@ -58,8 +48,6 @@ def _allocate(shape: tuple[int, ...], dtype: Any, gpu: int) -> Any:
     return cupy.ndarray(shape, dtype)
 
 
-def allocator(
-    code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int
-) -> tuple[Any, tuple[Any, ...]]:
+def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: int) -> tuple[Any, tuple[Any, ...]]:
     """As in CuPy itself, results are row-major."""
     return _allocate, (shape, dtype_of(code), gpu)

@@ -37,10 +37,8 @@ def _astype(array: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 def _transpose(array: Any, *order: Any, axes: Any = None) -> Any:
-    order = (axes,) if not order else order
-    return (
-        _rearranging.reversed_dimensions(array) if order == (None,) else _rearranging.permuted(array, *order)
-    )
+    order = order or (axes,)
+    return _rearranging.reversed_dimensions(array) if order == (None,) else _rearranging.permuted(array, *order)
 
 
 def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
@@ -61,11 +59,7 @@ def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
         spelling = Spelling(None if name == "nan_to_num" else name, entry.numpy_adapter)
         functions.update(dict.fromkeys(entry.numpy.split(), spelling))
     return {
-        **{
-            getattr(namespace, name): spelling
-            for name, spelling in functions.items()
-            if hasattr(namespace, name)
-        },
+        **{getattr(namespace, name): spelling for name, spelling in functions.items() if hasattr(namespace, name)},
         **{getattr(operator, name): spelling for name, spelling in operators()},
         **{name: functions[name] for name in ("astype", "transpose", "swapaxes", "squeeze", "clip")},
         operator.pos: CLONE,
@@ -93,9 +87,7 @@ REDIRECTED: dict[int, Any] = {}
 permute, expand = np.transpose, np.broadcast_to
 
 
-def allocator(
-    code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: None
-) -> tuple[Any, tuple[()]]:
+def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: None) -> tuple[Any, tuple[()]]:
     """The engine allocates through NumPy's C interface, and needs only the dtype."""
     return dtype_of(code), ()
 

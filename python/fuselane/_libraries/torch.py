@@ -23,14 +23,11 @@ CASTS = dict(zip(["bool", "int", "long", "half", "bfloat16", "float", "double"],
 MAXIMUM, MINIMUM, SUB = Spelling("maximum"), Spelling("minimum"), Spelling("sub")
 
 EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-SAMPLES = Tensor(), torch.UntypedStorage()
+# The engine finds their native methods on these.
+SAMPLES = Tensor(), Tensor().untyped_storage()
 FORWARD_MODE = vars(forward_ad)
 NATIVE_LIBRARY = torch._C.__file__
-default_dtype, is_grad_enabled, thread_count = (
-    torch.get_default_dtype,
-    torch.is_grad_enabled,
-    torch.get_num_threads,
-)
+default_dtype, is_grad_enabled, thread_count = (torch.get_default_dtype, torch.is_grad_enabled, torch.get_num_threads)
 is_autocasting = functools.partial(torch.is_autocast_enabled, "cuda")
 mark_written = torch.autograd.graph.increment_version
 permute, expand = Tensor.permute, Tensor.expand
@@ -47,12 +44,7 @@ def _device(gpu: int | None) -> torch.device:
 
 
 def _to(
-    array: Any,
-    *targets: Any,
-    dtype: Any = None,
-    device: Any = None,
-    non_blocking: bool = False,
-    copy: bool = False,
+    array: Any, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, copy: bool = False
 ) -> Any:
     for target in targets:
         if type(target) is torch.dtype:
@@ -100,8 +92,7 @@ def _expand(array: Any, *sizes: Any) -> Any:
     shape, wanted = shape_of(array), spread(sizes)
     added = len(wanted) - len(shape)
     return _native.expand(
-        array,
-        [shape[dim - added] if size == -1 and dim >= added else size for dim, size in enumerate(wanted)],
+        array, [shape[dim - added] if size == -1 and dim >= added else size for dim, size in enumerate(wanted)]
     )
 
 
@@ -144,9 +135,7 @@ def _vocabulary() -> dict[Any, Spelling]:
         "unsqueeze": method(lambda array, dim: sliced(array, dim, None)),
         "squeeze": method(lambda array, dim=None: _rearranging.squeezed(array, dim, must_be_one=False)),
         "select": method(lambda array, dim, index: sliced(array, dim, operator.index(index))),
-        "unbind": method(
-            lambda array, dim=0: tuple(sliced(array, dim, row) for row in range(_size(array, dim)))
-        ),
+        "unbind": method(lambda array, dim=0: tuple(sliced(array, dim, row) for row in range(_size(array, dim)))),
         "chunk": method(_chunk),
         "expand": method(_expand),
         "broadcast_to": method(_expand),
@@ -162,12 +151,8 @@ def _vocabulary() -> dict[Any, Spelling]:
         for name, entry in OPERATIONS.items():
             spelling = Spelling(name, entry.torch_adapter, in_place=in_place)
             named.update({alias + suffix: spelling for alias in (name, *entry.torch.split())})
-        named["clamp_min" + suffix] = Spelling(
-            "maximum", lambda input, min: MAXIMUM(input, min), in_place=in_place
-        )
-        named["clamp_max" + suffix] = Spelling(
-            "minimum", lambda input, max: MINIMUM(input, max), in_place=in_place
-        )
+        named["clamp_min" + suffix] = Spelling("maximum", lambda input, min: MAXIMUM(input, min), in_place=in_place)
+        named["clamp_max" + suffix] = Spelling("minimum", lambda input, max: MINIMUM(input, max), in_place=in_place)
 
     vocabulary: dict[Any, Spelling] = {}
     for name, spelling in named.items():
@@ -178,9 +163,7 @@ def _vocabulary() -> dict[Any, Spelling]:
             vocabulary[name] = vocabulary[function] = spelling
     for name, spelling in operators():
         # The second is what torch passes when an untraced tensor is on the left.
-        vocabulary[getattr(operator, name)] = vocabulary[getattr(Tensor, f"__{name.rstrip('_')}__")] = (
-            spelling
-        )
+        vocabulary[getattr(operator, name)] = vocabulary[getattr(Tensor, f"__{name.rstrip('_')}__")] = spelling
     where_method = method(lambda array, condition, other: WHERE(condition, array, other))
     return {
         **vocabulary,

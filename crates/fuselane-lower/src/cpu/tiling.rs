@@ -26,12 +26,14 @@ const SHARED_TILES: usize = 48;
 const LEAST_DIRECT_TILE: usize = 2048;
 
 /// How a kernel reaches an operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Route {
     /// In place: neighbours in a row are neighbours in memory.
     Direct,
     /// In place: one element stands for a whole row.
     Repeated,
+    /// In place: a row takes every second element, as the parts of complex numbers and rotary pairs do.
+    Alternating,
     /// Through a buffer, which is filled before the kernel runs or emptied after.
     Staged,
 }
@@ -73,8 +75,7 @@ impl Tiling {
         let (elements, width) = match staged.map(|(walk, _)| walk.size).reduce(|sum, size| sum + size) {
             Some(bytes) if is_transposed => {
                 let rows = (TRANSPOSED_RUN / narrowest).min(domain.extents[last - 1]);
-                let elements =
-                    (STAGING_BYTES / bytes).min(domain.count() / SHARED_TILES).min(rows * TRANSPOSED_WIDTH);
+                let elements = (STAGING_BYTES / bytes).min(domain.count() / SHARED_TILES).min(rows * TRANSPOSED_WIDTH);
                 let elements = elements.max(TRANSPOSED_TILE);
                 (elements, elements / rows.min(elements.isqrt()))
             }
@@ -109,8 +110,7 @@ impl Tiling {
             return false;
         };
         let is_shared = |(walk, &route): (&Walk, &Route)| route != Route::Staged || walk.strides[cut] == 0;
-        self.domain.extents[cut] >= 8 * self.tile[cut]
-            && self.domain.operands.iter().zip(&self.routes).all(is_shared)
+        self.domain.extents[cut] >= 8 * self.tile[cut] && self.domain.operands.iter().zip(&self.routes).all(is_shared)
     }
 
     /// The number of tiles along each dimension.
@@ -120,23 +120,28 @@ impl Tiling {
 
     /// The class of the kernel that these tiles need.
     pub fn class(&self) -> Class {
-        Class {
-            repeated: self.routes[..self.domain.reads]
-                .iter()
-                .map(|&route| route == Route::Repeated)
-                .collect(),
-        }
+        let seen = |&route: &Route| if route == Route::Staged { Route::Direct } else { route };
+        Class { reads: self.routes[..self.domain.reads].iter().map(seen).collect() }
     }
 }
 
 /// The routes, when a row is made of the dimensions from `first` inward.
 fn routes(domain: &Domain, first: usize) -> Vec<Route> {
-    let route = |walk: &Walk| match () {
-        () if domain.is_dense(walk, first) => Route::Direct,
-        () if walk.strides[first..].iter().all(|&stride| stride == 0) => Route::Repeated,
-        () => Route::Staged,
+    let route = |(operand, walk): (usize, &Walk)| {
+        if domain.is_dense(walk, first) {
+            Route::Direct
+        } else if walk.strides[first..].iter().all(|&stride| stride == 0) {
+            Route::Repeated
+        } else if operand < domain.reads
+            && walk.size <= 4
+            && domain.is_dense(&Walk { size: 2 * walk.size, ..walk.clone() }, first)
+        {
+            Route::Alternating
+        } else {
+            Route::Staged
+        }
     };
-    domain.operands.iter().map(route).collect()
+    domain.operands.iter().enumerate().map(route).collect()
 }
 
 /// Splits `extent` into nearly equal pieces of about `most`, in whole vectors where they are long enough.

@@ -94,8 +94,7 @@ impl Launch {
         let vector_lanes = (VECTOR_BYTES / moving.map(|walk| walk.size).max().unwrap_or(1)).min(MOST_LANES);
         let lanes = if tile_side.is_some() { FEW_LANES } else { vector_lanes };
         let first_run = last - usize::from(tile_side.is_some());
-        let has_whole_rows =
-            last == 0 || domain.extents[first_run..].iter().all(|extent| extent.is_multiple_of(lanes));
+        let has_whole_rows = last == 0 || domain.extents[first_run..].iter().all(|extent| extent.is_multiple_of(lanes));
 
         let mut shared_bytes = 0;
         let reach = |(operand, walk): (usize, &Walk)| {
@@ -108,25 +107,15 @@ impl Launch {
             let vector = (lanes * walk.size).min(VECTOR_BYTES);
             let is_dense = tile_side.is_none() && domain.is_dense(walk, 0);
             let rows_are_aligned = walk.strides.iter().enumerate().all(|(dim, &stride)| {
-                if dim == run {
-                    stride == walk.size as isize
-                } else {
-                    stride.unsigned_abs().is_multiple_of(vector)
-                }
+                if dim == run { stride == walk.size as isize } else { stride.unsigned_abs().is_multiple_of(vector) }
             });
             let class_of = |&stride: &isize| match stride / walk.size as isize {
                 0 => Stride::Zero,
                 1 => Stride::One,
                 _ => Stride::Any,
             };
-            let is_aligned =
-                alignments[operand] >= vector && (is_dense || (has_whole_rows && rows_are_aligned));
-            Reach {
-                strides: walk.strides.iter().map(class_of).collect(),
-                is_dense,
-                is_aligned,
-                is_transposed,
-            }
+            let is_aligned = alignments[operand] >= vector && (is_dense || (has_whole_rows && rows_are_aligned));
+            Reach { strides: walk.strides.iter().map(class_of).collect(), is_dense, is_aligned, is_transposed }
         };
         let operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
         let is_packed = operands[domain.reads..].iter().all(|result| result.is_aligned);
@@ -141,8 +130,7 @@ impl Launch {
             None => domain.count().div_ceil(lanes * GROUP_SIZE as usize),
         };
         let needs_wide_index = needs_wide_index(&domain);
-        let class =
-            Class { operands, needs_wide_index, lanes: lanes as u16, is_packed, has_whole_rows, tile_side };
+        let class = Class { operands, needs_wide_index, lanes: lanes as u16, is_packed, has_whole_rows, tile_side };
         Self { class, groups, domain, radices }
     }
 
@@ -161,8 +149,7 @@ impl Launch {
             Word::Shift(dim) => shift(dim).into(),
             Word::Multiplier(dim) => {
                 // `2^(bits + shift) / radix` rounded up has one bit too many; the kernel adds that bit's share itself.
-                let (bits, radix) =
-                    (if self.class.needs_wide_index { 64 } else { 32 }, self.radices[dim] as u128);
+                let (bits, radix) = (if self.class.needs_wide_index { 64 } else { 32 }, self.radices[dim] as u128);
                 ((((1 << shift(dim)) - radix) << bits) / radix + 1) as u64
             }
         }

@@ -32,7 +32,6 @@ pub fn build<'b>(indexer: &Indexer<'b>) {
     });
     if indexer.rank() == 1 || !class.has_whole_rows {
         // One thread finishes the elements that do not fill a vector.
-        builder
-            .count(is_whole.select(count, first), count, 1, |number| compute(each_lane_alone(number, None)));
+        builder.count(is_whole.select(count, first), count, 1, |number| compute(each_lane_alone(number, None)));
     }
 }

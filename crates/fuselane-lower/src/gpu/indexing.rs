@@ -83,13 +83,12 @@ impl<'b> Indexer<'b> {
         let (mut index, step) = match position.number.filter(|_| reach.is_dense) {
             Some(number) => (number, Stride::One),
             None => {
-                let terms = position.coordinates.iter().enumerate().filter_map(|(dim, &coordinate)| {
-                    match reach.strides[dim] {
+                let terms =
+                    position.coordinates.iter().enumerate().filter_map(|(dim, &coordinate)| match reach.strides[dim] {
                         Stride::Zero => None,
                         Stride::One => Some(coordinate),
                         Stride::Any => Some(coordinate * stride(dim)),
-                    }
-                });
+                    });
                 let index = terms
                     .reduce(|sum, term| sum + term)
                     .unwrap_or(self.builder.constant(0, Type::uniform(self.index_type())));
@@ -120,8 +119,7 @@ impl<'b> Indexer<'b> {
         let reads = self.types.len() - self.formula.results.len();
         let early: Vec<Val> = (0..reads.min(EARLY_READS)).map(&read).collect();
         let read = |number: usize| early.get(number).copied().unwrap_or_else(|| read(number));
-        let scalar =
-            |number, scalar| self.argument(Word::Scalar(number), Type { scalar, lanes: position.lanes });
+        let scalar = |number, scalar| self.argument(Word::Scalar(number), Type { scalar, lanes: position.lanes });
         for (value, operand) in evaluate(self.formula, read, scalar).into_iter().zip(reads..) {
             self.builder.store(self.access(operand, position), value);
         }

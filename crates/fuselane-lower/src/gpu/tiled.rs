@@ -26,8 +26,7 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
         let across = rows + columns - along;
         let mut coordinates = tile.clone();
         coordinates[across] = tile[across] * side + indexer.index(line);
-        coordinates[along] =
-            tile[along] * side + indexer.index(first_place);
+        coordinates[along] = tile[along] * side + indexer.index(first_place);
         let [one, other] = [across, along].map(|dim| coordinates[dim].lt(indexer.word(Word::Extent(dim))));
         Position {
             lanes: class.lanes,
@@ -52,8 +51,7 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     for line in (0..side).step_by(lines_per_pass as usize).map(|offset| lines(first_line + offset)) {
         for read in 0..buffers.len() {
             fills.extend(
-                in_buffer(read, places, line)
-                    .map(|target| (target, indexer.load(read, &position(line, rows)))),
+                in_buffer(read, places, line).map(|target| (target, indexer.load(read, &position(line, rows)))),
             );
         }
     }

@@ -29,10 +29,7 @@ impl Table {
     fn at_signed<'b>(&self, x: Val<'b>, sign: f64) -> Val<'b> {
         let coefficients =
             self.of(x).iter().enumerate().map(|(degree, value)| x.like(value * sign.powi(degree as i32)));
-        coefficients
-            .rev()
-            .reduce(|sum, coefficient| sum.fma(x, coefficient))
-            .expect("a polynomial has coefficients")
+        coefficients.rev().reduce(|sum, coefficient| sum.fma(x, coefficient)).expect("a polynomial has coefficients")
     }
 }
 

@@ -176,11 +176,9 @@ impl Library {
             Reader::NumPy => return unsafe { numpy::inspect(array, dimension) },
             // SAFETY: as above.
             Reader::Torch(exchange) => return unsafe { exchange.inspect(array, dimension) },
-            Reader::Adapter => self
-                .adapter
-                .bind(array.py())
-                .call_method1(intern!(array.py(), "describe"), (array,))?
-                .extract()?,
+            Reader::Adapter => {
+                self.adapter.bind(array.py()).call_method1(intern!(array.py(), "describe"), (array,))?.extract()?
+            }
         };
         Ok(described.map(|(address, dtype, shape, strides, gpu, requires_grad)| {
             shape.into_iter().zip(strides).for_each(|(size, stride)| dimension(size, stride));
@@ -214,12 +212,7 @@ impl Library {
     }
 
     /// Prepares the allocation of arrays with this layout.
-    pub fn allocator(
-        &'static self,
-        py: Python<'_>,
-        layout: &Layout,
-        gpu: Option<u16>,
-    ) -> PyResult<Allocator> {
+    pub fn allocator(&'static self, py: Python<'_>, layout: &Layout, gpu: Option<u16>) -> PyResult<Allocator> {
         let (shape, strides) = (PyTuple::new(py, &layout.shape)?, PyTuple::new(py, &layout.strides)?);
         let prepared = self
             .adapter
@@ -258,18 +251,13 @@ impl Allocator {
             _ if array.get_type_ptr().cast() != self.library.types[0].as_ptr() => None,
             // SAFETY: the type has just been checked.
             Reader::Torch(exchange) => unsafe { exchange.fresh_address(&array, self.gpu) },
-            _ => self
-                .library
-                .read(&array)?
-                .filter(|memory| memory.place.gpu == self.gpu)
-                .map(|memory| memory.address),
+            _ => self.library.read(&array)?.filter(|memory| memory.place.gpu == self.gpu).map(|memory| memory.address),
         };
         let address = address.filter(|&address| address != 0 || self.layout.count() == 0);
         Ok((
             array,
-            address.ok_or_else(|| {
-                DeviceError::new_err("the array library allocated a result without ordinary memory")
-            })?,
+            address
+                .ok_or_else(|| DeviceError::new_err("the array library allocated a result without ordinary memory"))?,
         ))
     }
 }

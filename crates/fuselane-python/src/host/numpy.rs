@@ -17,10 +17,7 @@ const FIRST_USER_TYPE: i32 = 256;
 /// # Safety
 /// `array` must be an `ndarray`.
 #[inline(always)]
-pub unsafe fn inspect(
-    array: &Bound<'_, PyAny>,
-    mut dimension: impl FnMut(usize, isize),
-) -> PyResult<Option<Header>> {
+pub unsafe fn inspect(array: &Bound<'_, PyAny>, mut dimension: impl FnMut(usize, isize)) -> PyResult<Option<Header>> {
     // SAFETY: the caller vouches for the type, so the object has NumPy's fields.
     let (array, fields) = unsafe {
         let array = array.cast_unchecked::<PyUntypedArray>();
@@ -55,10 +52,7 @@ pub unsafe fn inspect(
 
 /// A fresh array and its address. `layout` has no gaps, and `dtype` is its type.
 #[inline]
-pub fn allocate<'py>(
-    dtype: &Bound<'py, PyArrayDescr>,
-    layout: &Layout,
-) -> PyResult<(Bound<'py, PyAny>, usize)> {
+pub fn allocate<'py>(dtype: &Bound<'py, PyArrayDescr>, layout: &Layout) -> PyResult<(Bound<'py, PyAny>, usize)> {
     let py = dtype.py();
     // SAFETY: the shape and strides have one entry for each dimension, and NumPy only reads them. The call takes over
     // a reference to the dtype, and returns a new array or null.

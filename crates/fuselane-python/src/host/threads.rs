@@ -76,9 +76,7 @@ impl Executor for Threads {
             // SAFETY: `job` outlives the parallel region, inside which these queries are valid.
             unsafe {
                 let (openmp, count, task) = *job.cast::<Job<'_>>();
-                ((openmp.thread_number)() as usize..count)
-                    .step_by((openmp.team_size)() as usize)
-                    .for_each(task);
+                ((openmp.thread_number)() as usize..count).step_by((openmp.team_size)() as usize).for_each(task);
             }
         }
         let Some(openmp) = self.openmp else { return Pool.run(count, task) };

@@ -34,9 +34,8 @@ impl NativeMethod {
     fn of(instance: &Bound<'_, PyAny>, name: &str) -> PyResult<Option<Self>> {
         let Ok(bound) = instance.getattr(name)?.cast_into::<PyCFunction>() else { return Ok(None) };
         // SAFETY: the object is a built-in function.
-        let (flags, function) = unsafe {
-            (ffi::PyCFunction_GetFlags(bound.as_ptr()), ffi::PyCFunction_GetFunction(bound.as_ptr()))
-        };
+        let (flags, function) =
+            unsafe { (ffi::PyCFunction_GetFlags(bound.as_ptr()), ffi::PyCFunction_GetFunction(bound.as_ptr())) };
         Ok(function.filter(|_| flags == ffi::METH_NOARGS).map(Self))
     }
 
@@ -58,8 +57,7 @@ impl Exchange {
     /// `None` for a torch without the table.
     pub fn find(adapter: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         let Ok(capsule) = adapter.getattr("EXCHANGE")?.cast_into::<PyCapsule>() else { return Ok(None) };
-        let table =
-            capsule.pointer_checked(Some(c"dlpack_exchange_api"))?.cast::<DLPackExchangeAPI>().as_ptr();
+        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?.cast::<DLPackExchangeAPI>().as_ptr();
         // SAFETY: a capsule of this name holds a table, which starts with its version; version 1 has this layout.
         let table = unsafe { ((*table).header.version.major == 1).then(|| table.read()) };
         let forward_mode = adapter.getattr("FORWARD_MODE")?.extract()?;
@@ -67,8 +65,7 @@ impl Exchange {
             table.dltensor_from_py_object_no_sync.is_some() && table.current_work_stream.is_some()
         };
         let (tensor, storage): (Bound<PyAny>, Bound<PyAny>) = adapter.getattr("SAMPLES")?.extract()?;
-        let methods =
-            [(&tensor, "is_neg"), (&tensor, "untyped_storage"), (&storage, "nbytes"), (&storage, "data_ptr")];
+        let methods = [(&tensor, "is_neg"), (&tensor, "untyped_storage"), (&storage, "nbytes"), (&storage, "data_ptr")];
         let [is_neg, untyped_storage, storage_bytes, storage_start] =
             methods.map(|(instance, name)| NativeMethod::of(instance, name).ok().flatten());
         let complete = || {
@@ -94,11 +91,8 @@ impl Exchange {
             let storage = self.untyped_storage.call(tensor)?;
             let size = self.storage_bytes.call(&storage)?.extract::<i64>()? as usize;
             // Most tensors fill their storage, and then start where it does.
-            let start = if size == bytes {
-                address
-            } else {
-                self.storage_start.call(&storage)?.extract::<i64>()? as usize
-            };
+            let start =
+                if size == bytes { address } else { self.storage_start.call(&storage)?.extract::<i64>()? as usize };
             Ok(start != 0 && start <= address && address.saturating_add(bytes) <= start + size)
         }
     }
@@ -169,22 +163,15 @@ impl Exchange {
         let level = self.forward_mode.bind(py).get_item(intern!(py, "_current_level"))?;
         let is_dual = level.map_or(Ok(-1), |level| level.extract::<i64>())? >= 0;
         // SAFETY: the caller vouches for the type.
-        if is_dual
-            || unsafe {
-                self.is_neg.call(tensor)?.is_truthy()?
-                    || (!is_empty && !self.is_backed(tensor, address, bytes).unwrap_or(false))
-            }
-        {
+        let is_plain = unsafe {
+            !self.is_neg.call(tensor)?.is_truthy()?
+                && (is_empty || self.is_backed(tensor, address, bytes).unwrap_or(false))
+        };
+        if is_dual || !is_plain {
             return Ok(None);
         }
         let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
-        Ok(Some(Header {
-            place: Place { kind: Kind::Torch, gpu },
-            address,
-            dtype,
-            requires_grad,
-            is_read_only: false,
-        }))
+        Ok(Some(Header { place: Place { kind: Kind::Torch, gpu }, address, dtype, requires_grad, is_read_only: false }))
     }
 
     #[inline]

@@ -37,17 +37,14 @@ impl Trace {
         for Write { base, view, node } in &pending.writes {
             let slot = self.values[*base].slot.expect("only an array is written at a flush");
             let strides = &self.slot(slot).memory.layout.strides;
-            let (offset, strides) =
-                view.as_ref().map_or_else(|| (0, strides.clone()), |view| view.apply(strides));
+            let (offset, strides) = view.as_ref().map_or_else(|| (0, strides.clone()), |view| view.apply(strides));
             results.push((*node, Placement::Existing(strides)));
             targets.push((slot, offset));
         }
         let needs_array = |&value: &ValueId| self.values[value].is_alive && self.values[value].slot.is_none();
         let wanted: SmallVec<[ValueId; 4]> = pending.values.iter().copied().filter(needs_array).collect();
         let order = if place.kind == Kind::CuPy { Placement::RowMajor } else { Placement::Natural };
-        results.extend(
-            wanted.iter().filter_map(|&value| self.values[value].node).map(|node| (node, order.clone())),
-        );
+        results.extend(wanted.iter().filter_map(|&value| self.values[value].node).map(|node| (node, order.clone())));
         if results.is_empty() {
             return Ok(());
         }
@@ -74,8 +71,7 @@ impl Trace {
 
         let layouts = &step.plan.program.outputs()[step.targets.len()..];
         for ((value, (object, address)), layout) in wanted.into_iter().zip(fresh).zip(layouts) {
-            let memory =
-                Memory { place, address, layout: layout.clone(), requires_grad: false, is_read_only: false };
+            let memory = Memory { place, address, layout: layout.clone(), requires_grad: false, is_read_only: false };
             self.values[value].slot =
                 Some(self.add_slot(Array { object: object.unbind(), memory, is_volatile: false }));
         }
@@ -90,46 +86,28 @@ impl Trace {
         let library = Library::get(py, place.kind)?;
         for &slot in step.inputs.iter().chain(step.targets.iter().map(|(slot, _)| slot)) {
             let Array { object, memory, .. } = self.slot(slot);
-            let now =
-                Library::known_for(object.bind(py)).map_or(Ok(None), |_| library.read(object.bind(py)))?;
+            let now = Library::known_for(object.bind(py)).map_or(Ok(None), |_| library.read(object.bind(py)))?;
             let is_same = |now: Memory| {
                 let (layout, old) = (&now.layout, &memory.layout);
                 layout.shape == old.shape
                     && (old.count() == 0 || (now.address == memory.address && layout.steps_like(old)))
             };
             if !now.is_some_and(is_same) {
-                return Err(TraceError::new_err(
-                    "an array was resized or freed while a fused function was using it",
-                ));
+                return Err(TraceError::new_err("an array was resized or freed while a fused function was using it"));
             }
         }
         Ok(())
     }
 
-    fn report_step(
-        &self,
-        py: Python<'_>,
-        pending: &Pending,
-        step: &Step,
-        addresses: &[usize],
-    ) -> PyResult<()> {
+    fn report_step(&self, py: Python<'_>, pending: &Pending, step: &Step, addresses: &[usize]) -> PyResult<()> {
         let Some(report) = self.report.as_ref().map(|report| report.bind(py)) else { return Ok(()) };
         let program = &step.plan.program;
         let mut addresses = addresses.to_vec();
         addresses.resize(program.inputs().len() + program.outputs().len(), 0);
         report.append(("graph", pending.graph.to_string()))?;
         for kernel in program.report(&addresses).map_err(from_engine)? {
-            let fuselane::KernelReport {
-                name,
-                backend,
-                shape,
-                bytes_read,
-                bytes_written,
-                schedule,
-                ir,
-                code,
-                ..
-            } = kernel;
+            let fuselane::KernelReport { name, backend, shape, bytes_read, bytes_written, schedule, ir, code, .. } =
+                kernel;
             let shape = pyo3::types::PyTuple::new(py, shape)?;
             report.append((
                 "kernel",
@@ -138,10 +116,8 @@ impl Trace {
         }
         // `explain` puts these back afterwards.
         for array in step.targets.iter().map(|&(slot, _)| self.slot(slot)) {
-            let copy = Library::get(py, array.memory.place.kind)?
-                .adapter
-                .bind(py)
-                .call_method1("copy", (&array.object,))?;
+            let copy =
+                Library::get(py, array.memory.place.kind)?.adapter.bind(py).call_method1("copy", (&array.object,))?;
             report.append(("overwritten", (&array.object, copy)))?;
         }
         Ok(())

@@ -135,9 +135,7 @@ impl SharedTrace {
     #[inline]
     pub fn lock(&self) -> PyResult<RefMut<'_, Trace>> {
         let (trace, _) = &**self.0;
-        trace
-            .try_borrow_mut()
-            .map_err(|_| TraceError::new_err("two threads use the arrays of one fused call at once"))
+        trace.try_borrow_mut().map_err(|_| TraceError::new_err("two threads use the arrays of one fused call at once"))
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -195,11 +193,7 @@ impl Trace {
     /// The steps, the settings, and the slots below `given` that must overlap no other.
     pub fn take_recording(&mut self, given: usize) -> (Vec<Step>, Vec<Setting>, Vec<usize>) {
         self.written.retain(|&slot| self.depends_on_overlap && slot < given);
-        (
-            std::mem::take(&mut self.steps),
-            std::mem::take(&mut self.settings),
-            std::mem::take(&mut self.written),
-        )
+        (std::mem::take(&mut self.steps), std::mem::take(&mut self.settings), std::mem::take(&mut self.written))
     }
 
     fn add_value(&mut self, place: Place, dtype: DType, shape: Shape) -> ValueId {
@@ -231,9 +225,7 @@ impl Trace {
 
     /// Makes `value` stand for `object` as it is now. The caller's library may have changed even its shape.
     pub fn rebind(&mut self, value: ValueId, object: Py<PyAny>, memory: Memory) {
-        if self.values[value].viewed.is_none()
-            && self.array(value).is_some_and(|array| array.memory == memory)
-        {
+        if self.values[value].viewed.is_none() && self.array(value).is_some_and(|array| array.memory == memory) {
             return;
         }
         let is_volatile = self.is_volatile(value);
@@ -241,8 +233,7 @@ impl Trace {
         self.values.swap(value, fresh);
         // Views that were taken before keep the old array.
         for viewed in self.values.iter_mut().filter_map(|other| other.viewed.as_mut()) {
-            for id in [&mut viewed.base, &mut viewed.derivation.source].into_iter().filter(|id| **id == value)
-            {
+            for id in [&mut viewed.base, &mut viewed.derivation.source].into_iter().filter(|id| **id == value) {
                 *id = fresh;
             }
         }
@@ -296,23 +287,17 @@ impl Trace {
             argument,
         };
         let Value { viewed, slot, is_scalar, .. } = &self.values[value];
-        if let Some(Derivation { source, function, argument }) =
-            viewed.as_ref().map(|viewed| &viewed.derivation)
-        {
+        if let Some(Derivation { source, function, argument }) = viewed.as_ref().map(|viewed| &viewed.derivation) {
             return Ok(derived(self.recipe(py, *source)?, function, argument.clone_ref(py)));
         }
         let slot = slot.filter(|&slot| self.arrays[slot].is_some());
-        let array = Recipe::Slot(slot.ok_or_else(|| {
-            TraceError::new_err("this array was never computed, because its fused call failed")
-        })?);
+        let array = Recipe::Slot(
+            slot.ok_or_else(|| TraceError::new_err("this array was never computed, because its fused call failed"))?,
+        );
         if !is_scalar {
             return Ok(array);
         }
-        Ok(derived(
-            array,
-            crate::views::getitem(py)?.as_unbound(),
-            pyo3::types::PyTuple::empty(py).into_any().unbind(),
-        ))
+        Ok(derived(array, crate::views::getitem(py)?.as_unbound(), pyo3::types::PyTuple::empty(py).into_any().unbind()))
     }
 
     /// The real array of a value, after running what is pending.

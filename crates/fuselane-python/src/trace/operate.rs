@@ -19,12 +19,7 @@ const CHEAP_COPY_BYTES: usize = 256 << 10;
 
 impl Trace {
     /// Records `op`, or a cast to `dtype` if there is none.
-    pub fn operate(
-        &mut self,
-        py: Python<'_>,
-        op: Result<Op, DType>,
-        inputs: &mut [Input],
-    ) -> PyResult<ValueId> {
+    pub fn operate(&mut self, py: Python<'_>, op: Result<Op, DType>, inputs: &mut [Input]) -> PyResult<ValueId> {
         let place = self.common_place(py, inputs)?;
         self.make_ready(py, place, inputs)?;
         let mut operands = [Operand::Absent; 4];
@@ -44,8 +39,7 @@ impl Trace {
             }
             (Err(_), _) => return Err(Unfusable::new_err("only arrays can be cast")),
         };
-        let (dtype, shape) =
-            (self.pending.graph[node].dtype, Shape::from_slice(&self.pending.graph[node].shape));
+        let (dtype, shape) = (self.pending.graph[node].dtype, Shape::from_slice(&self.pending.graph[node].shape));
         let view_depth = values_of(inputs).map(|value| self.view_depth(value)).max().unwrap_or(0);
         let id = self.add_value(place, dtype, shape);
         let value = &mut self.values[id];
@@ -86,10 +80,7 @@ impl Trace {
                     None => self.real(py, value)?,
                 };
                 let number = crate::dispatch::number(&tensor.call_method0(intern!(py, "item"))?);
-                *input = Input::Scalar(
-                    number.ok_or_else(|| Unfusable::new_err("a scalar is out of range"))?,
-                    dtype,
-                );
+                *input = Input::Scalar(number.ok_or_else(|| Unfusable::new_err("a scalar is out of range"))?, dtype);
             } else if other.gpu != place.gpu {
                 return Err(DeviceError::new_err(format!(
                     "the arrays are on different devices, {place} and {other}; move them to one"
@@ -120,16 +111,13 @@ impl Trace {
 
     fn view_depth(&self, value: ValueId) -> u8 {
         let base = &self.values[self.base(value)];
-        let is_computed = base
-            .node
-            .is_some_and(|node| !matches!(self.pending.graph[node].source, fuselane_graph::Source::Input(_)));
+        let is_computed =
+            base.node.is_some_and(|node| !matches!(self.pending.graph[node].source, fuselane_graph::Source::Input(_)));
         base.view_depth + u8::from(is_computed && self.view(value).is_some())
     }
 
     pub(super) fn check_gradient(&mut self, py: Python<'_>, value: ValueId) -> PyResult<()> {
-        if self.requires_grad(value)
-            && self.consult(torch_setting(py, intern!(py, "is_grad_enabled"))?)?.is_truthy()?
-        {
+        if self.requires_grad(value) && self.consult(torch_setting(py, intern!(py, "is_grad_enabled"))?)?.is_truthy()? {
             return Err(GradientError::new_err(
                 "a tensor requires a gradient, and fuselane does not compute gradients. \
                  Call the function under torch.no_grad(), or detach the tensor.",
@@ -155,9 +143,7 @@ impl Trace {
         Ok(match input {
             Input::Value(value) => self.read(py, value)?.into(),
             Input::Number(number) => number.into(),
-            Input::Scalar(number, dtype) => {
-                self.pending.graph.scalar(number, dtype).map_err(from_graph)?.into()
-            }
+            Input::Scalar(number, dtype) => self.pending.graph.scalar(number, dtype).map_err(from_graph)?.into(),
             Input::Absent => Operand::Absent,
         })
     }
@@ -168,8 +154,7 @@ impl Trace {
             return Ok(node);
         }
         let (base, view) = (self.base(value), self.view(value).cloned());
-        if let Some(write) = self.pending.writes.iter().find(|write| write.base == base && write.view == view)
-        {
+        if let Some(write) = self.pending.writes.iter().find(|write| write.base == base && write.view == view) {
             return Ok(write.node);
         }
         let node = self.values[base].node.map_or_else(|| self.load(py, base), Ok)?;
@@ -178,8 +163,7 @@ impl Trace {
 
     /// Makes a base's array an input of the graph.
     fn load(&mut self, py: Python<'_>, base: ValueId) -> PyResult<NodeId> {
-        let mut slot =
-            self.values[base].slot.ok_or_else(|| Unfusable::new_err("an array was never computed"))?;
+        let mut slot = self.values[base].slot.ok_or_else(|| Unfusable::new_err("an array was never computed"))?;
         let Array { object, memory, is_volatile } = self.slot(slot);
         let layout = memory.layout.clone();
         let is_copied = *is_volatile && layout.bytes() <= CHEAP_COPY_BYTES;
@@ -221,10 +205,9 @@ impl Trace {
     fn autocast(&mut self, py: Python<'_>, place: Place, op: Op, operands: &mut [Operand]) -> PyResult<()> {
         let operand = match (op, &mut *operands) {
             _ if place.kind != Kind::Torch || place.gpu.is_none() => return Ok(()),
-            (
-                Op::Exp | Op::Expm1 | Op::Rsqrt | Op::Reciprocal | Op::Square | Op::Pow,
-                [Operand::Node(node), ..],
-            ) => node,
+            (Op::Exp | Op::Expm1 | Op::Rsqrt | Op::Reciprocal | Op::Square | Op::Pow, [Operand::Node(node), ..]) => {
+                node
+            }
             // `number / tensor` is a reciprocal.
             (Op::Div, [Operand::Number(_), Operand::Node(node)]) => node,
             _ => return Ok(()),
@@ -242,9 +225,6 @@ fn values_of(inputs: &[Input]) -> impl Iterator<Item = ValueId> {
     inputs.iter().filter_map(|input| if let Input::Value(value) = *input { Some(value) } else { None })
 }
 
-fn torch_setting<'py>(
-    py: Python<'py>,
-    name: &Bound<'py, pyo3::types::PyString>,
-) -> PyResult<Bound<'py, PyAny>> {
+fn torch_setting<'py>(py: Python<'py>, name: &Bound<'py, pyo3::types::PyString>) -> PyResult<Bound<'py, PyAny>> {
     Library::get(py, Kind::Torch)?.adapter.bind(py).getattr(name)
 }

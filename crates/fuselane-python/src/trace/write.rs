@@ -25,17 +25,12 @@ impl Trace {
         let Some(array) = self.array(value).filter(|_| !self.written.is_empty()) else { return false };
         let is_another = |&slot: &usize| Some(slot) != self.values[base].slot;
         let depends_on_overlap = self.written.iter().any(is_another);
-        let mut others = self
-            .pending
-            .writes
-            .iter()
-            .filter(|write| write.base != base)
-            .filter_map(|write| self.array(write.base));
+        let mut others =
+            self.pending.writes.iter().filter(|write| write.base != base).filter_map(|write| self.array(write.base));
         let overlaps = others.any(|other| other.memory.overlaps(&array.memory));
         // A view can be read from a write of the whole; nothing can be read from a write of another view.
-        let differs = |write: &Write| {
-            write.base == base && write.view.as_ref() != view && (is_writing || write.view.is_some())
-        };
+        let differs =
+            |write: &Write| write.base == base && write.view.as_ref() != view && (is_writing || write.view.is_some());
         let clashes = overlaps || self.pending.writes.iter().any(differs);
         self.depends_on_overlap |= depends_on_overlap;
         self.is_replayable &= !overlaps;
@@ -53,9 +48,7 @@ impl Trace {
                 return Err(Unfusable::new_err("it copies between devices or libraries"));
             }
             Ok(common) => {
-                return Err(DeviceError::new_err(format!(
-                    "cannot write a result on {common} to an array on {place}"
-                )));
+                return Err(DeviceError::new_err(format!("cannot write a result on {common} to an array on {place}")));
             }
             Err(error) => return Err(error),
         }
@@ -77,11 +70,8 @@ impl Trace {
         node = graph.broadcast(node, &shape).map_err(from_graph)?;
 
         if view.is_none() {
-            self.values[base].view_depth = if let Input::Value(source) = inputs[1] {
-                self.values[self.base(source)].view_depth
-            } else {
-                0
-            };
+            self.values[base].view_depth =
+                if let Input::Value(source) = inputs[1] { self.values[self.base(source)].view_depth } else { 0 };
             if self.values[base].node.replace(node).is_none() {
                 self.pending.values.push(base);
             }
@@ -102,9 +92,8 @@ impl Trace {
         self.check_gradient(py, target)?;
         let (to, place) = (&self.values[target], self.values[target].place);
         if let Some(array) = self.array(target) {
-            let layout = self
-                .view(target)
-                .map_or_else(|| array.memory.layout.clone(), |view| array.memory.layout.view(view).1);
+            let layout =
+                self.view(target).map_or_else(|| array.memory.layout.clone(), |view| array.memory.layout.view(view).1);
             if array.memory.is_read_only {
                 return Err(OutputError::new_err("the output array is read-only"));
             } else if !layout.has_distinct_elements() {

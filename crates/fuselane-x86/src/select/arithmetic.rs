@@ -19,10 +19,8 @@ impl Selector<'_> {
                 self.repeated(reg, ty)
             }
             Op::Argument(word) => {
-                let reg = self.broadcast(
-                    Address { base: Base::Arguments, index: None, offset: 8 * i64::from(word) },
-                    width,
-                );
+                let reg =
+                    self.broadcast(Address { base: Base::Arguments, index: None, offset: 8 * i64::from(word) }, width);
                 self.repeated(reg, ty)
             }
             Op::Splat(value) if !is_mask => {
@@ -33,16 +31,12 @@ impl Selector<'_> {
                 let firsts = (0..ty.lanes).step_by(self.isa.register_lanes().into());
                 firsts.map(|first| self.table(|lane| u64::from(first) + lane)).collect()
             }
-            Op::Unary(unary, a) => {
-                self.each([self.parts(a)], |this, [a]| this.unary(unary, ty.scalar, width, a))
-            }
+            Op::Unary(unary, a) => self.each([self.parts(a)], |this, [a]| this.unary(unary, ty.scalar, width, a)),
             Op::Binary(binary, a, b) => self.binary(binary, ty.scalar, width, a, b)?,
             Op::Fma(a, b, c) => self.fma(width, a, b, c),
             Op::Compare(compare, a, b) => {
                 let is_float = self.kernel.type_of(a).scalar.is_float();
-                self.each([self.parts(a), self.parts(b)], |this, [a, b]| {
-                    this.compare(compare, is_float, width, a, b)
-                })
+                self.each([self.parts(a), self.parts(b)], |this, [a, b]| this.compare(compare, is_float, width, a, b))
             }
             Op::Select(mask, a, b) => {
                 let operands = [self.parts_as(mask, width), self.parts(a), self.parts(b)];
@@ -125,9 +119,7 @@ impl Selector<'_> {
                 _ => Code::VEX_Kxorw_kr_kr_kr,
             };
             let mask = View::Mask;
-            return Some(
-                self.each(operands, |this, [a, b]| this.emit(code, mask, &[Read(a, mask), Read(b, mask)])),
-            );
+            return Some(self.each(operands, |this, [a, b]| this.emit(code, mask, &[Read(a, mask), Read(b, mask)])));
         }
         let by_constant = match binary {
             Binary::ShiftLeft => Some(op::LEFT_BY),

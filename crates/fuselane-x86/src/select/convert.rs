@@ -34,17 +34,14 @@ impl Selector<'_> {
         let (full, half) = (self.full(), self.half());
         match (Width::of(from), Width::of(to)) {
             (Width::Single, Width::Double) => {
-                let extract =
-                    self.pick(EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, VEX_Vextracti128_xmmm128_ymm_imm8);
-                let halves =
-                    self.split(parts, |this, whole| this.emit(extract, half, &[Read(whole, full), Imm8(1)]));
+                let extract = self.pick(EVEX_Vextracti64x4_ymmm256_k1z_zmm_imm8, VEX_Vextracti128_xmmm128_ymm_imm8);
+                let halves = self.split(parts, |this, whole| this.emit(extract, half, &[Read(whole, full), Imm8(1)]));
                 self.each([halves], |this, [source]| this.emit(code, full, &[ReadAnywhere(source, half)]))
             }
             (Width::Double, Width::Single) => {
-                let insert = self
-                    .pick(EVEX_Vinserti64x4_zmm_k1z_zmm_ymmm256_imm8, VEX_Vinserti128_ymm_ymm_xmmm128_imm8);
-                let halves =
-                    self.each([parts], |this, [source]| this.emit(code, half, &[Read(source, full)]));
+                let insert =
+                    self.pick(EVEX_Vinserti64x4_zmm_k1z_zmm_ymmm256_imm8, VEX_Vinserti128_ymm_ymm_xmmm128_imm8);
+                let halves = self.each([parts], |this, [source]| this.emit(code, half, &[Read(source, full)]));
                 self.join(&halves, |this, low, high| {
                     this.emit(insert, full, &[Read(low, full), ReadAnywhere(high, half), Imm8(1)])
                 })
@@ -79,9 +76,9 @@ impl Selector<'_> {
             (true, ..) => parts,
             (_, Width::Double, false) => self.convert(Scalar::I32, Scalar::I64, parts),
             (_, Width::Single, false) => self.convert(Scalar::I64, Scalar::I32, parts),
-            (_, Width::Double, true) => self.split(parts, |this, whole| {
-                this.emit(VEX_Kshiftrw_kr_kr_imm8, mask, &[Read(whole, mask), Imm8(8)])
-            }),
+            (_, Width::Double, true) => {
+                self.split(parts, |this, whole| this.emit(VEX_Kshiftrw_kr_kr_imm8, mask, &[Read(whole, mask), Imm8(8)]))
+            }
             (_, Width::Single, true) => self.join(&parts, |this, low, high| {
                 this.emit(VEX_Kunpckbw_kr_kr_kr, mask, &[Read(high, mask), Read(low, mask)])
             }),
@@ -103,11 +100,10 @@ impl Selector<'_> {
             return self.emit(code, view, &[Read(lanes, full)]);
         }
         // Pack within each 128-bit half, then bring the halves together.
-        let bytes = self
-            .table(|lane| if is_byte { 0x0c08_0400 } else { [0x0504_0100, 0x0d0c_0908][lane as usize % 2] });
+        let bytes =
+            self.table(|lane| if is_byte { 0x0c08_0400 } else { [0x0504_0100, 0x0d0c_0908][lane as usize % 2] });
         let words = self.table(|lane| if is_byte { 4 * (lane % 2) } else { [0, 1, 4, 5][lane as usize % 4] });
-        let halves =
-            self.emit(VEX_Vpshufb_ymm_ymm_ymmm256, full, &[Read(lanes, full), ReadAnywhere(bytes, full)]);
+        let halves = self.emit(VEX_Vpshufb_ymm_ymm_ymmm256, full, &[Read(lanes, full), ReadAnywhere(bytes, full)]);
         self.emit(VEX_Vpermd_ymm_ymm_ymmm256, full, &[Read(words, full), ReadAnywhere(halves, full)])
     }
 
@@ -146,8 +142,7 @@ impl Selector<'_> {
         /// For `vfixupimmps`: both kinds of NaN become the default one, and everything else stays.
         const PLAIN_NANS: u64 = 0x1111_1133;
         let (zmm, width) = (View::Zmm, Width::Single);
-        let [fixes, last_place, half] =
-            [PLAIN_NANS, 0x1_0000, 0x8000].map(|bits| self.splat_constant(bits, width));
+        let [fixes, last_place, half] = [PLAIN_NANS, 0x1_0000, 0x8000].map(|bits| self.splat_constant(bits, width));
         let fix = [Read(value, zmm), ReadAnywhere(fixes, zmm), Imm8(0)];
         let value = self.update(EVEX_Vfixupimmps_zmm_k1z_zmm_zmmm512b32_imm8_sae, zmm, value, &fix, None);
         let is_odd = self.emit(

@@ -20,9 +20,7 @@ impl Selector<'_> {
         let small = |value| self.constant_bits(value).and_then(|bits| i16::try_from(bits as i64).ok());
         let (index, skipped) = match (small(access.index), self.definitions[access.index.index()]) {
             (Some(constant), _) => (None, constant),
-            (_, Some(Op::Binary(Binary::Add, index, step))) if small(step).is_some() => {
-                (Some(index), small(step)?)
-            }
+            (_, Some(Op::Binary(Binary::Add, index, step))) if small(step).is_some() => (Some(index), small(step)?),
             _ => (Some(access.index), 0),
         };
         let size = access.cell.size() as u32;
@@ -93,11 +91,7 @@ impl Selector<'_> {
             let source = Read(if cell.size() < 4 { self.pack(part, cell) } else { part }, view);
             match mask {
                 Some(mask) if !self.is_avx512() => {
-                    self.push(
-                        self.code(op::MASKED_STORE, width),
-                        [Memory(address), Read(mask, full), source],
-                        None,
-                    );
+                    self.push(self.code(op::MASKED_STORE, width), [Memory(address), Read(mask, full), source], None);
                 }
                 _ => self.push(code, [Memory(address), source], mask.map(|mask| (mask, false))),
             }

@@ -107,10 +107,7 @@ impl Selector<'_> {
                         next = self.copies(&next);
                     }
                     assignments.extend(
-                        variable
-                            .into_iter()
-                            .zip(next)
-                            .map(|(variable, value)| Item::Assign { variable, value }),
+                        variable.into_iter().zip(next).map(|(variable, value)| Item::Assign { variable, value }),
                     );
                 }
                 let repeat = match region.repeat {
@@ -194,17 +191,11 @@ impl Selector<'_> {
 
     /// The vector whose 32-bit lane `k` is `lane(k)`.
     fn table(&mut self, lane: impl Fn(u64) -> u64) -> Reg {
-        self.vector_constant(std::array::from_fn(|word| {
-            lane(2 * word as u64) | lane(2 * word as u64 + 1) << 32
-        }))
+        self.vector_constant(std::array::from_fn(|word| lane(2 * word as u64) | lane(2 * word as u64 + 1) << 32))
     }
 
     fn splat_constant(&mut self, bits: u64, width: Width) -> Reg {
-        if width == Width::Double {
-            self.vector_constant([bits; 8])
-        } else {
-            self.table(|_| bits & 0xffff_ffff)
-        }
+        if width == Width::Double { self.vector_constant([bits; 8]) } else { self.table(|_| bits & 0xffff_ffff) }
     }
 
     fn push(&mut self, code: Code, operands: impl IntoIterator<Item = Operand>, mask: Option<(Reg, bool)>) {
@@ -227,20 +218,9 @@ impl Selector<'_> {
     }
 
     /// An instruction whose result replaces its first source.
-    fn update(
-        &mut self,
-        code: Code,
-        view: View,
-        old: Reg,
-        sources: &[Operand],
-        mask: Option<(Reg, bool)>,
-    ) -> Reg {
+    fn update(&mut self, code: Code, view: View, old: Reg, sources: &[Operand], mask: Option<(Reg, bool)>) -> Reg {
         let new = self.register(view.class(), Home::Stack);
-        self.push(
-            code,
-            [Operand::Update { new, old, view }].into_iter().chain(sources.iter().copied()),
-            mask,
-        );
+        self.push(code, [Operand::Update { new, old, view }].into_iter().chain(sources.iter().copied()), mask);
         new
     }
 

@@ -38,9 +38,3 @@ impl<Class: Clone + Eq + Hash, Code> KernelCache<Class, Code> {
         Ok(entries.entry(key.clone()).or_insert(code).clone())
     }
 }
-
-/// Checks a kernel in the builds that tests use.
-pub fn verified(kernel: fuselane_ir::Kernel) -> fuselane_ir::Kernel {
-    debug_assert_eq!(fuselane_ir::verify(&kernel), Ok(()), "{kernel}");
-    kernel
-}

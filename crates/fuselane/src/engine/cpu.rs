@@ -11,7 +11,7 @@ use fuselane_lower::cpu::{self, Class, Route, Tiling, VectorUnit, word};
 use fuselane_x86::Executable;
 use smallvec::SmallVec;
 
-use super::cache::{KernelCache, Key, verified};
+use super::cache::{KernelCache, Key};
 use super::staging::{self, Side};
 use super::threads::{Executor, share, with_ieee_arithmetic};
 use crate::{Backend, Result};
@@ -49,7 +49,7 @@ fn lower((formula, class, backend): &Key<Class>) -> Kernel {
         Some(isa) => VectorUnit { lanes: isa.register_lanes(), registers: isa.registers() },
         None => VectorUnit { lanes: 32, registers: usize::MAX },
     };
-    verified(cpu::kernel(formula, class, unit))
+    cpu::kernel(formula, class, unit).verified()
 }
 
 /// Compiles a small kernel and drops it. That builds the encoder's tables and pages the compiler in, which costs
@@ -58,10 +58,9 @@ pub fn warm_up() {
     let Some((backend, isa)) = Backend::cpu().ok().and_then(|backend| Some((backend, backend.isa()?))) else {
         return;
     };
-    let steps =
-        [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
+    let steps = [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
     let formula = Formula { steps: steps.into(), results: vec![1] };
-    drop(fuselane_x86::compile(&lower(&(formula, Class { repeated: vec![false] }, backend)), isa));
+    drop(fuselane_x86::compile(&lower(&(formula, Class { reads: vec![Route::Direct] }, backend)), isa));
 }
 
 /// A staged operand's buffer.
@@ -107,8 +106,7 @@ impl CpuLaunch {
                 let mut bytes = walk.size;
                 for dim in (0..tile.len()).rev() {
                     // An odd number of lines from row to row spreads a column over all the cache's sets.
-                    bytes =
-                        if dim == rows && !joins_rows { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
+                    bytes = if dim == rows && !joins_rows { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
                     strides[dim] = bytes as isize;
                     bytes *= tile[dim];
                 }
@@ -121,26 +119,16 @@ impl CpuLaunch {
             template[word::lead(operand)] = match routes[operand] {
                 Route::Staged | Route::Repeated => 0,
                 // What follows a short row in memory is not what comes next.
-                Route::Direct if !joins_rows && tile[rows] > 1 && row_bytes <= 2 * LEAD => {
+                _ if !joins_rows && tile[rows] > 1 && row_bytes <= 2 * LEAD => {
                     pitch * LEAD.div_ceil(row_bytes) as isize
                 }
-                Route::Direct => LEAD as isize,
+                _ => LEAD as isize,
             } as u64;
         }
         set_extents(&mut template, tile, *joins_rows);
         let counts = tiling.counts();
         let nanos = nanos * (1 + buffers.len()) as f64;
-        Ok(Self {
-            key,
-            code,
-            tiles: counts.iter().product(),
-            counts,
-            tiling,
-            buffers,
-            scratch_bytes,
-            template,
-            nanos,
-        })
+        Ok(Self { key, code, tiles: counts.iter().product(), counts, tiling, buffers, scratch_bytes, template, nanos })
     }
 
     /// # Safety
@@ -155,9 +143,7 @@ impl CpuLaunch {
         let mut words = Words::from_slice(&self.template);
         let slots = &mut words[..];
         addresses.enumerate().for_each(|(operand, address)| slots[word::address(operand)] = address as u64);
-        scalars
-            .enumerate()
-            .for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
+        scalars.enumerate().for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
         if self.tiles == 1 && self.buffers.is_empty() {
             // SAFETY: the one tile is the whole domain.
             with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
@@ -197,10 +183,8 @@ impl CpuLaunch {
             set_extents(words, extents, *joins_rows);
             for (operand, walk) in domain.operands.iter().enumerate() {
                 let steps = places.iter().zip(tile).zip(&walk.strides[..]);
-                let offset: isize =
-                    steps.map(|((place, extent), stride)| (place * extent) as isize * stride).sum();
-                words[word::address(operand)] =
-                    origin[word::address(operand)].wrapping_add_signed(offset as i64);
+                let offset: isize = steps.map(|((place, extent), stride)| (place * extent) as isize * stride).sum();
+                words[word::address(operand)] = origin[word::address(operand)].wrapping_add_signed(offset as i64);
             }
             let sides = |Buffer { operand, offset, strides }: &'s Buffer, home: usize| {
                 let walk = &domain.operands[*operand];
@@ -215,9 +199,7 @@ impl CpuLaunch {
                 for (staged, home) in self.buffers.iter().zip(&mut homes[..]) {
                     let (buffer, source, size) = sides(staged, words[word::address(staged.operand)] as usize);
                     words[word::address(staged.operand)] = buffer.address as u64;
-                    if std::mem::replace(home, source.address) != source.address
-                        && staged.operand < domain.reads
-                    {
+                    if std::mem::replace(home, source.address) != source.address && staged.operand < domain.reads {
                         staging::copy(buffer, source, extents, size);
                     }
                 }
@@ -244,11 +226,9 @@ impl CpuLaunch {
     /// The schedule in words, the IR, and the assembly.
     pub fn describe(&self) -> [String; 3] {
         let Tiling { domain, tile, routes, .. } = &self.tiling;
-        let schedule =
-            format!("{:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
+        let schedule = format!("{:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
         let ir = lower(&self.key).to_string();
-        let code =
-            if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
+        let code = if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
         [schedule, ir, code]
     }
 }

@@ -9,7 +9,7 @@ use fuselane_lower::Domain;
 use fuselane_lower::gpu::{self, Class, GROUP_SIZE, Launch, Word};
 use smallvec::SmallVec;
 
-use super::cache::{KernelCache, Key, verified};
+use super::cache::{KernelCache, Key};
 use super::threads::with_ieee_arithmetic;
 use crate::{Backend, Error, Result};
 
@@ -37,16 +37,16 @@ fn lower((formula, class, backend): &Key<Class>) -> Result<(Kernel, Vec<Word>, A
             limit: MAX_ARGUMENT_WORDS,
         });
     }
-    Ok((verified(kernel), words, architecture))
+    Ok((kernel.verified(), words, architecture))
 }
 
 fn compile(key: &Key<Class>) -> Result<(Code, Vec<Word>)> {
     let (kernel, words, architecture) = lower(key)?;
     let code = match key.2 {
-        Backend::Cuda(ordinal) => Code::Loaded(
-            Device::get(ordinal.into())?.load(&fuselane_cuda::emit(&kernel, architecture), &kernel.name)?,
-        ),
-        _ => Code::Simulated(Interpreter::new(verified(legalize(&kernel, architecture.features())))),
+        Backend::Cuda(ordinal) => {
+            Code::Loaded(Device::get(ordinal.into())?.load(&fuselane_cuda::emit(&kernel, architecture), &kernel.name)?)
+        }
+        _ => Code::Simulated(Interpreter::new(legalize(&kernel, architecture.features()))),
     };
     Ok((code, words))
 }
@@ -77,15 +77,10 @@ impl GpuLaunch {
         offsets: impl Iterator<Item = isize>,
         backend: Backend,
     ) -> Result<Self> {
-        if domain
-            .operands
-            .iter()
-            .any(|walk| walk.strides.iter().any(|stride| stride % walk.size as isize != 0))
-        {
+        if domain.operands.iter().any(|walk| walk.strides.iter().any(|stride| stride % walk.size as isize != 0)) {
             return Err(Error::Misaligned);
         }
-        let usual_alignments =
-            offsets.map(|offset| 1 << (offset as usize | VECTOR_ALIGNMENT).trailing_zeros());
+        let usual_alignments = offsets.map(|offset| 1 << (offset as usize | VECTOR_ALIGNMENT).trailing_zeros());
         let usual_alignments =
             usual_alignments.zip(&domain.operands).map(|(usual, walk)| walk.size.max(usual)).collect();
         Ok(Self { formula, domain, backend, usual_alignments, variants: Default::default() })
@@ -94,8 +89,7 @@ impl GpuLaunch {
     /// The variant for these addresses, which is compiled on first use.
     pub fn prepare(&self, addresses: impl Iterator<Item = usize> + Clone) -> Result<&Variant> {
         let sizes = self.domain.operands.iter().map(|walk| walk.size);
-        let is_usual =
-            addresses.clone().zip(&self.usual_alignments).all(|(address, usual)| address & (usual - 1) == 0);
+        let is_usual = addresses.clone().zip(&self.usual_alignments).all(|(address, usual)| address & (usual - 1) == 0);
         if !is_usual && addresses.zip(sizes.clone()).any(|(address, size)| address & (size - 1) != 0) {
             return Err(Error::Misaligned);
         }
@@ -116,8 +110,7 @@ impl GpuLaunch {
     /// The schedule in words, the IR, and the PTX.
     pub fn describe(&self, variant: &Variant) -> Result<[String; 3]> {
         let (kernel, _, architecture) = lower(&variant.key)?;
-        let schedule =
-            format!("{:?} in {} groups of {GROUP_SIZE} threads", self.domain.extents, variant.groups);
+        let schedule = format!("{:?} in {} groups of {GROUP_SIZE} threads", self.domain.extents, variant.groups);
         Ok([schedule, kernel.to_string(), fuselane_cuda::emit(&kernel, architecture)])
     }
 }

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use super::Executor;
+
 /// Whether two byte ranges, each counted from its own address, share a byte.
 #[inline]
 pub fn overlaps(one: (usize, &Range<isize>), other: (usize, &Range<isize>)) -> bool {
-    let [one, other] = [one, other].map(|(address, span)| {
-        address.wrapping_add_signed(span.start)..address.wrapping_add_signed(span.end)
-    });
+    let [one, other] = [one, other]
+        .map(|(address, span)| address.wrapping_add_signed(span.start)..address.wrapping_add_signed(span.end));
     one.start.max(other.start) < one.end.min(other.end)
 }
 
@@ -17,8 +18,11 @@ pub const WORTH_HUGE_PAGES: usize = 2 * HUGE_PAGE;
 
 /// Makes the first touch of a fresh output cheap: in small pages it costs more than most kernels.
 #[cfg(target_os = "linux")]
-pub fn advise_huge_pages(address: usize, bytes: usize) {
+pub fn advise_huge_pages(address: usize, bytes: usize, executor: &dyn Executor) {
+    use super::threads::share;
     const PAGE: usize = 4096;
+    const BATCH: usize = 32 * PAGE;
+    const BATCH_NANOS: f64 = 20e3;
     /// From this size up, glibc maps fresh pages for every allocation.
     const ALWAYS_FRESH: usize = 32 << 20;
     let whole = |page: usize| address.next_multiple_of(page)..(address + bytes) / page * page;
@@ -29,11 +33,16 @@ pub fn advise_huge_pages(address: usize, bytes: usize) {
     let (huge, small) = (whole(HUGE_PAGE), whole(PAGE));
     advise(huge.clone(), libc::MADV_HUGEPAGE);
     if bytes >= ALWAYS_FRESH {
-        // The ends must be small pages, which come faster all at once than fault by fault.
-        advise(small.start..huge.start, libc::MADV_POPULATE_WRITE);
-        advise(huge.end..small.end, libc::MADV_POPULATE_WRITE);
+        // The ends must be small pages, which come faster in batches than fault by fault.
+        let ends = [small.start..huge.start, huge.end..small.end];
+        let batches =
+            ends.iter().flat_map(|end| end.clone().step_by(BATCH).map(|start| start..end.end.min(start + BATCH)));
+        let batches: Vec<_> = batches.collect();
+        share(executor, batches.len(), batches.len() as f64 * BATCH_NANOS, &|numbers| {
+            batches[numbers].iter().for_each(|batch| advise(batch.clone(), libc::MADV_POPULATE_WRITE));
+        });
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn advise_huge_pages(_address: usize, _bytes: usize) {}
+pub fn advise_huge_pages(_address: usize, _bytes: usize, _executor: &dyn Executor) {}

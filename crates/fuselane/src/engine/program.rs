@@ -6,9 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuselane_cuda::Stream;
-use fuselane_graph::{
-    DType, Dialect, Graph, Layout, NodeId, PlannedKernel, Shape, Strides, natural_strides, plan,
-};
+use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, PlannedKernel, Shape, Strides, natural_strides, plan};
 use fuselane_lower::Domain;
 use smallvec::SmallVec;
 
@@ -65,10 +63,7 @@ pub struct KernelReport {
 impl fmt::Display for KernelReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, backend, shape, bytes_read, bytes_written, schedule, code, .. } = self;
-        writeln!(
-            f,
-            "kernel {name} on {backend}, shape {shape:?}: reads {bytes_read} bytes, writes {bytes_written}"
-        )?;
+        writeln!(f, "kernel {name} on {backend}, shape {shape:?}: reads {bytes_read} bytes, writes {bytes_written}")?;
         write!(f, "schedule: {schedule}\n{code}")
     }
 }
@@ -154,9 +149,9 @@ impl Program {
             arrays.push(match placement {
                 Placement::Natural => layout(*node, &natural[node.index()]).densified(),
                 Placement::RowMajor => Layout::contiguous(graph[*node].dtype, &graph[*node].shape),
-                Placement::Existing(strides) => Some(layout(*node, strides))
-                    .filter(Layout::has_distinct_elements)
-                    .ok_or(Error::SharedElements)?,
+                Placement::Existing(strides) => {
+                    Some(layout(*node, strides)).filter(Layout::has_distinct_elements).ok_or(Error::SharedElements)?
+                }
             });
         }
         let nodes: Vec<NodeId> = results.iter().map(|&(node, _)| node).collect();
@@ -237,9 +232,7 @@ impl Program {
         let (mut copy, mut sources, mut targets) = (Graph::default(), Vec::new(), Vec::new());
         for (array, (_, placement)) in (strides.len()..).zip(&mut results) {
             let dense = self.arrays[array].densified();
-            if let Placement::Existing(_) =
-                std::mem::replace(placement, Placement::Existing(dense.strides.clone()))
-            {
+            if let Placement::Existing(_) = std::mem::replace(placement, Placement::Existing(dense.strides.clone())) {
                 diverted.push((array, bytes));
                 bytes += dense.bytes().next_multiple_of(64);
                 targets.push((
@@ -262,7 +255,7 @@ impl Program {
     /// word for each scalar of the graph, and `context.scratch` is as its documentation says.
     #[inline]
     pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], context: &Context<'_>) -> Result<()> {
-        self.large_outputs.iter().for_each(|&(array, bytes)| advise_huge_pages(arrays[array], bytes));
+        self.large_outputs.iter().for_each(|&(array, bytes)| advise_huge_pages(arrays[array], bytes, context.executor));
         let Some(scratch) = context.scratch else {
             // SAFETY: the caller vouches for the arrays, and found no harmful overlap.
             return unsafe { self.launch(arrays, scalars, context) };
@@ -270,14 +263,10 @@ impl Program {
         let Detour { compute, copy, diverted, .. } = self.detour()?;
         let mut first_leg = arrays.to_vec();
         diverted.iter().for_each(|&(array, offset)| first_leg[array] = scratch + offset);
-        let second_leg: Vec<usize> = [&first_leg, arrays]
-            .iter()
-            .flat_map(|leg| diverted.iter().map(|&(array, _)| leg[array]))
-            .collect();
+        let second_leg: Vec<usize> =
+            [&first_leg, arrays].iter().flat_map(|leg| diverted.iter().map(|&(array, _)| leg[array])).collect();
         // SAFETY: the scratch memory is fresh, and has room for the diverted outputs at these offsets.
-        unsafe {
-            compute.launch(&first_leg, scalars, context).and_then(|()| copy.launch(&second_leg, &[], context))
-        }
+        unsafe { compute.launch(&first_leg, scalars, context).and_then(|()| copy.launch(&second_leg, &[], context)) }
     }
 
     #[inline]
@@ -327,27 +316,17 @@ impl Program {
                 Launch::Gpu(launch) => launch.describe(launch.prepare(kernel.addresses(arrays))?)?,
             };
             let (reads, results) = kernel.operands.split_at(kernel.reads);
-            let [bytes_read, bytes_written] = [reads, results]
-                .map(|operands| operands.iter().map(|operand| distinct_bytes(&operand.layout)).sum());
+            let [bytes_read, bytes_written] =
+                [reads, results].map(|operands| operands.iter().map(|operand| distinct_bytes(&operand.layout)).sum());
             let (name, shape) = (kernel.name.clone(), results[0].layout.shape.to_vec());
-            Ok(KernelReport {
-                name,
-                backend: self.backend,
-                shape,
-                bytes_read,
-                bytes_written,
-                schedule,
-                ir,
-                code,
-            })
+            Ok(KernelReport { name, backend: self.backend, shape, bytes_read, bytes_written, schedule, ir, code })
         };
         self.kernels.iter().map(report).collect()
     }
 }
 
 fn distinct_bytes(Layout { dtype, shape, strides }: &Layout) -> usize {
-    let moving: Shape =
-        shape.iter().zip(strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size).collect();
+    let moving: Shape = shape.iter().zip(strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size).collect();
     moving.iter().product::<usize>() * DType::size(*dtype)
 }
 
@@ -366,12 +345,9 @@ fn prepare(planned: PlannedKernel, arrays: &[Layout], inputs: usize, backend: Ba
     let layouts: Vec<Layout> = operands.iter().map(|operand| operand.layout.clone()).collect();
     let (name, domain) = (formula.name(), Domain::new(&layouts, reads.len()));
     let launch = match backend {
-        Backend::Cuda(_) | Backend::SimulatedGpu(_) => Launch::Gpu(GpuLaunch::new(
-            formula,
-            domain,
-            operands.iter().map(|operand| operand.offset),
-            backend,
-        )?),
+        Backend::Cuda(_) | Backend::SimulatedGpu(_) => {
+            Launch::Gpu(GpuLaunch::new(formula, domain, operands.iter().map(|operand| operand.offset), backend)?)
+        }
         _ => Launch::Cpu(CpuLaunch::new(formula, domain, scalars.len(), backend)?),
     };
     Ok(Kernel { name, launch, operands, reads: reads.len(), scalars })
@@ -388,8 +364,7 @@ fn hazards(kernels: &[Kernel], is_existing: impl Fn(usize) -> bool) -> Vec<Hazar
                     Hazard {
                         written: (written.array, written.layout.span()),
                         read: (read.array, span.start + read.offset..span.end + read.offset),
-                        in_step_at: (later == 0 && read.layout.steps_like(&written.layout))
-                            .then_some(read.offset),
+                        in_step_at: (later == 0 && read.layout.steps_like(&written.layout)).then_some(read.offset),
                     }
                 }));
             }

@@ -33,11 +33,8 @@ impl Plane {
 /// Every element of `source` must be readable and every element of `target` writable, and the two must not overlap.
 pub unsafe fn copy(target: Side<'_>, source: Side<'_>, extents: &[usize], size: usize) {
     if let [rows, columns] = *extents {
-        let [target, source] = [target, source].map(|side| Plane {
-            address: side.address,
-            row: side.strides[0],
-            column: side.strides[1],
-        });
+        let [target, source] =
+            [target, source].map(|side| Plane { address: side.address, row: side.strides[0], column: side.strides[1] });
         // SAFETY: the planes are the caller's boxes, and the type has the element's size.
         return unsafe {
             match size {
@@ -98,8 +95,8 @@ unsafe fn copy_specialised<T: Copy>(target: Plane, source: Plane, rows: usize, c
                     copy_each::<T>(target, Plane { row: size, column: 0, ..source }, rows, $count)
                 })*
                 $(($count, _) => copy_each::<T>(Plane { column: size, ..target }, source, rows, $count),)*
-                $((_, step) if step == $step * size => {
-                    copy_each::<T>(Plane { column: size, ..target }, Plane { column: $step * size, ..source }, rows, columns)
+                $((_, step) if step == size.wrapping_mul($step) => {
+                    copy_each::<T>(Plane { column: size, ..target }, Plane { column: size.wrapping_mul($step), ..source }, rows, columns)
                 })*
                 _ => copy_each::<T>(Plane { column: size, ..target }, source, rows, columns),
             }
@@ -114,9 +111,7 @@ pub(super) unsafe fn copy_each<T: Copy>(target: Plane, source: Plane, rows: usiz
     for row in 0..rows {
         for column in 0..columns {
             // SAFETY: the element is within the caller's boxes.
-            unsafe {
-                target.at::<T>(row, column).write_unaligned(source.at::<T>(row, column).read_unaligned())
-            };
+            unsafe { target.at::<T>(row, column).write_unaligned(source.at::<T>(row, column).read_unaligned()) };
         }
     }
 }

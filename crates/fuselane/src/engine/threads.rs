@@ -76,9 +76,7 @@ impl Executor for Pool {
             }
             task(0);
             // The helpers are about to finish, and falling asleep would take longer.
-            (0..SPINS)
-                .take_while(|_| finished.load(Ordering::Relaxed) < count)
-                .for_each(|_| std::hint::spin_loop());
+            (0..SPINS).take_while(|_| finished.load(Ordering::Relaxed) < count).for_each(|_| std::hint::spin_loop());
         });
     }
 }

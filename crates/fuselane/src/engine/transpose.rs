@@ -37,11 +37,12 @@ pub unsafe fn transpose<T: Copy>(target: Plane, source: Plane, rows: usize, colu
             for row in (0..whole_rows).step_by(side) {
                 for _ in 0..band * 16 / LINE {
                     _mm_prefetch::<_MM_HINT_T1>(run.wrapping_add(line * LINE).cast());
-                    (run, line) = if line + 1 < lines_per_run {
-                        (run, line + 1)
-                    } else {
-                        (run.wrapping_offset(source.column), 0)
-                    };
+                    line += 1;
+                    if line == lines_per_run {
+                        // A run that starts within a line ends in one more.
+                        _mm_prefetch::<_MM_HINT_T1>(run.wrapping_add(line * LINE - 1).cast());
+                        (run, line) = (run.wrapping_offset(source.column), 0);
+                    }
                 }
                 block::<T>(target.starting_at(row, column), source.starting_at(row, column));
             }
