@@ -108,9 +108,9 @@ def test_writes_before_the_functions_own_exception_stand():
     assert x.tolist() == [1, 1]
 
 
-def test_native_code_that_needs_a_real_array():
+def test_native_code_that_needs_a_real_array_and_cannot_be_foreseen():
     with pytest.raises(fl.TraceError, match="needs a real array"):
-        fl.fuse(lambda x: torch.from_numpy(x + 1))(np.ones(3))
+        fl.fuse(lambda x: getattr(torch, "from_" + "numpy")(x + 1))(np.ones(3))
 
 
 def test_an_array_that_is_freed_during_the_call():

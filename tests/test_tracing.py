@@ -276,6 +276,27 @@ def test_breaks_resume_fusing_and_name_the_line():
         fl.fuse(lambda x: torch.matmul(x, x), strict=True)(x)
 
 
+def test_native_code_that_takes_only_real_arrays_runs_the_plain_function():
+    def helper(x):
+        return torch.from_numpy(x + 1).numpy()
+
+    functions = [lambda x: helper(x * 2), lambda x: x * memoryview(x + 2)[0], lambda x: np.ndarray.clip(x, 3, 4)]
+    for function in functions:
+        out = np.zeros(2)
+        assert fl.fuse(function)(np.ones(2)).tolist() == fl.fuse(function)(np.ones(2), out=out).tolist() == [3, 3]
+        with pytest.raises(fl.TraceError, match="takes only real arrays"):
+            fl.fuse(function, strict=True)(np.ones(2))
+
+
+def test_a_very_long_chain_of_views():
+    def function(x):
+        for _ in range(50_000):
+            x = x[1:]
+        return x + 1
+
+    assert fl.fuse(function)(np.arange(50_001)).tolist() == [50_001]
+
+
 def test_a_break_that_changes_its_argument():
     def function(x):
         before = x[1:] + 1

@@ -1,78 +1,49 @@
-"""Finds everything that a function can reach, so that a trace can be reused exactly as long as none of it changes.
+"""Finds and guards all that a function can reach, so that a trace is reused only as long as none of it changes.
 
-The result is a list of *fetches*, which the native side repeats on every call, each with a guard. A function is
-*sealed* if all that it reaches is data, pure, or Python that is sealed in turn. Any other is *open*, and is traced
-on every call.
-
-The arrays that a sealed function captures must reach it as proxies, like its arguments. For that the analysis also
-gives a *maker*, which builds a copy of the function around the fetched values.
+A function is *sealed* if all that it reaches is data, pure, or Python that is sealed in turn. Any other is *open*,
+and is traced on every call. The arrays that a sealed function captures must reach it as proxies, like its arguments,
+so each visit gives a maker for the value, or None if the original will do.
 """
 
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from . import _native
 from ._bytecode import Use, usage_of
-from ._libraries import NAMES, loaded_adapters
-from ._purity import is_array, is_constant, is_module, is_pure, traceable_form
+from ._guards import MISSING, Guards, Maker, Place
+from ._libraries import loaded_adapters
+from ._purity import is_array, is_constant, is_library_code, is_module, is_pure, refuses_proxies, traceable_form
+from ._rebuilding import Makers, Surroundings, call_maker, function_maker, object_maker
 
 MOST_FETCHES = 1000
-MISSING = object()
+MOST_DEPTH = 16
 BARE = Use(is_bare=True)
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 CONTAINER_METHODS = ("__iter__", "__getitem__", "__len__", "__bool__", "__eq__", "__enter__")
 
-# From the fetched values, with proxies for arrays, to what the function should see. None: the original will do.
-Maker = Callable[[list[Any]], Any]
-
-
-class Place:
-    """A value, and how each call gets it: by fetch number `number`, or as this very object."""
-
-    __slots__ = ("number", "source", "value")
-
-    def __init__(self, value: Any, source: str = "object", number: int = -1) -> None:
-        self.value, self.source, self.number = value, source, number
-
-    def maker(self) -> Maker:
-        value, number = (self.value, -1) if self.source == "object" else (None, self.number)
-        return lambda values: value if number < 0 else values[number]
-
-
-class StandIn:
-    """An object, with some attributes and its call replaced."""
-
-    def __init__(self, original: Any, replaced: dict[str, Any]) -> None:
-        vars(self).update(replaced, _fuselane_original=original)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._fuselane_original, name)
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return vars(self).get("__call__", self._fuselane_original)(*arguments, **keywords)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._fuselane_original)
+# The objects among a call's arguments, by position or keyword.
+Given = dict[int | str, Place]
 
 
 def static_lookup(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
 
 
-class Analysis:
+class Analysis(Guards):
     def __init__(self) -> None:
-        self.fetches: list[list[Any]] = []
-        self.known: dict[tuple[Any, ...], Place] = {}
+        super().__init__()
         self.open_because: str | None = None
+        # A callee that takes only real arrays, and one that does unless the function is rebuilt.
+        self.refuser: str | None = None
+        self.replaced_refuser: str | None = None
         # Callables that are used whole, and attributes that are read from unknown values, which could be those.
         self.passed_around: list[Any] = []
         self.loose: set[str] = set()
+        self.visits = 0
         self.under_way: list[FunctionType] = []
         self.recursive: set[FunctionType] = set()
         # What the call's own objects become, by position or keyword.
@@ -81,42 +52,25 @@ class Analysis:
     def open(self, reason: str) -> None:
         self.open_because = self.open_because or reason
 
-    def fetch(self, parent: Place, key: Any, is_attribute: bool = False) -> Place:
-        """An item or attribute of `parent`. It is guarded by its type until `guard` says more."""
-        identity = (parent.source, id(parent.value) if parent.source == "object" else parent.number, key, is_attribute)
-        if identity not in self.known:
-            try:
-                value = getattr(parent.value, key) if is_attribute else parent.value[key]
-            except (AttributeError, KeyError, ValueError):
-                value = MISSING
-            self.known[identity] = Place(value, "fetched", len(self.fetches))
-            origin = parent.value if parent.source == "object" else parent.number
-            self.fetches.append(
-                [parent.source, origin, is_attribute, key, "missing" if value is MISSING else "type", type(value)]
-            )
-        return self.known[identity]
-
-    def guard(self, place: Place, check: str) -> None:
-        if place.source == "fetched":
-            self.fetches[place.number][4:] = [check, place.value if check == "is" else type(place.value)]
-
-    def pin(self, place: Place) -> Place:
-        """Guards a value by its identity."""
-        self.guard(place, "is")
-        return Place(place.value)
-
     def visit(self, place: Place, use: Use, name: str, given: Given | None = None) -> Maker | None:
         """Guards a value for these uses. `given` holds the objects that it is called with, if it is the callee."""
         value = place.value
-        if value is MISSING or len(self.fetches) > MOST_FETCHES:
+        if value is MISSING or len(self.fetches) + self.visits > MOST_FETCHES:
             self.open(f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values")
             return None
         if is_pure(value):
             self.pin(place)
-            if use.attributes:
+            for key in use.attributes:
                 self.open(f"reads an attribute of `{name}`")
+                if refuses_proxies(getattr(value, key, None)):
+                    self.refuser = f"{name}.{key}"
             if traceable := traceable_form(value):
+                self.replaced_refuser = name
                 return Place(traceable).maker()
+        elif use.is_bare and refuses_proxies(value):
+            self.pin(place)
+            self.open(f"calls `{name}`, which takes only real arrays")
+            self.refuser = name
         elif type(value) is ModuleType:
             return self.visit_members(self.pin(place), use, name)
         elif type(value) in (list, dict) or isinstance(value, tuple) or is_array(value) or is_constant(value):
@@ -156,10 +110,7 @@ class Analysis:
             elif place.value.__name__ == "cupy":
                 forms = {key: traceable_form(member) for key, member in vars(place.value).items()}
                 makers.update({key: Place(form).maker() for key, form in forms.items() if form})
-        replaced, original = {key: maker for key, maker in makers.items() if maker}, place.maker()
-        if not replaced:
-            return None
-        return lambda values: StandIn(original(values), {key: maker(values) for key, maker in replaced.items()})
+        return object_maker(place.maker(), makers)
 
     def visit_member(self, place: Place, key: str, use: Use, name: str, given: Given | None = None) -> Maker | None:
         value, cls = place.value, type(place.value)
@@ -199,7 +150,6 @@ class Analysis:
         if not isinstance(call, FunctionType) or any(
             static_lookup(cls, method) is not static_lookup(object, method) for method in CONTAINER_METHODS
         ):
-            self.pin(place) if callable(value) and not is_module(value) else None
             self.open(f"{'calls' if callable(value) else 'uses'} `{name}`, which may have effects")
             return None
         if not is_module(value):
@@ -217,14 +167,15 @@ class Analysis:
 
     def visit_function(self, function: FunctionType, owner: Place | None, given: Given | None) -> Maker | None:
         """A maker for the function; bound to `owner`, if that is given."""
-        name, package = function.__name__, function.__module__ or ""
+        name = function.__name__
         if function in self.under_way and not owner:
             self.recursive.add(function)
             return None
-        is_library = package.partition(".")[0] in NAMES and not package.startswith("torch.nn.modules")
-        if is_library or len(self.under_way) > 16 or (self.open_because and self.under_way):
+        if is_library_code(function) or self.under_way.count(function) > 1 or len(self.under_way) > MOST_DEPTH:
             self.open(f"calls `{name}`, which may have effects")
             return None
+        # Code that is reached along many paths would be visited once for each.
+        self.visits += 1
         place = Place(function)
         code = self.pin(self.fetch(place, "__code__", True)).value
         usage = usage_of(code)
@@ -243,62 +194,35 @@ class Analysis:
             watched.add(parameter)
             return self.visit(argument, usage.variables.get(parameter, Use()), parameter)
 
-        self_maker = owner and visit_parameter(parameters[0] if code.co_argcount else None, owner)
+        self_maker = visit_parameter(parameters[0] if code.co_argcount else None, owner) if owner else None
         for key in list(given or ()):
             parameter = key if isinstance(key, str) else positional[key] if key < len(positional) else None
             if maker := visit_parameter(parameter, given.pop(key)):  # type: ignore[union-attr]
                 self.replaced_arguments[key] = maker
         self.loose.update(*(use.names() for variable, use in usage.variables.items() if variable not in watched))
 
-        globals_ = {key: self.visit_global(function, key, use) for key, use in usage.globals.items()}
-        cells = [
-            self.visit(self.fetch(Place(cell), "cell_contents", True), usage.variables.get(key, Use()), key)
-            for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
-        ]
-        defaults, keyword_defaults = (self.visit_defaults(place, kind) for kind in ("__defaults__", "__kwdefaults__"))
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        contents = {key: self.fetch(Place(cell), "cell_contents", True) for key, cell in cells}
+        surroundings = Surroundings(
+            {key: self.visit_global(function, key, use) for key, use in usage.globals.items()},
+            {key: self.visit(content, usage.variables.get(key, Use()), key) for key, content in contents.items()},
+            self.visit_defaults(place, "__defaults__"),
+            self.visit_defaults(place, "__kwdefaults__"),
+        )
         self.under_way.pop()
-        if not (
-            self_maker
-            or any(globals_.values())
-            or any(cells)
-            or any(defaults.values())
-            or any(keyword_defaults.values())
-        ):
+        if not self_maker and not surroundings.has_makers():
             return None
         if function in self.recursive:
             self.open(f"calls `{name}`, which is recursive and captures arrays")
-        bind = owner and (self_maker or owner.maker())
+        return function_maker(function, surroundings, (self_maker or owner.maker()) if owner else None)
 
-        def make(values: list[Any]) -> Any:
-            def made(maker: Maker | None, original: Any) -> Any:
-                return maker(values) if maker else original
-
-            namespace = function.__globals__
-            if any(globals_.values()):
-                namespace = {key: made(maker, namespace[key]) for key, maker in globals_.items() if key in namespace}
-                namespace.update(__builtins__=function.__builtins__, __name__=function.__globals__.get("__name__"))
-            closure = tuple(
-                CellType(maker(values)) if maker else cell
-                for maker, cell in zip(cells, function.__closure__ or (), strict=True)
-            )
-            copy = FunctionType(
-                code, namespace, name, tuple(map(made, defaults.values(), function.__defaults__ or ())), closure
-            )
-            if keyword_defaults:
-                copy.__kwdefaults__ = {
-                    key: made(keyword_defaults[key], value) for key, value in (function.__kwdefaults__ or {}).items()
-                }
-            return MethodType(copy, bind(values)) if bind else copy
-
-        return make
-
-    def visit_global(self, function: FunctionType, name: str, use: Use) -> Maker | None:
+    def visit_global(self, function: Any, name: str, use: Use) -> Maker | None:
         place = self.fetch(Place(function.__globals__), name)
-        return self.visit(
-            self.fetch(Place(function.__builtins__), name) if place.value is MISSING else place, use, name
-        )
+        if place.value is MISSING:
+            place = self.fetch(Place(function.__builtins__), name)
+        return self.visit(place, use, name)
 
-    def visit_defaults(self, function: Place, kind: str) -> dict[Any, Maker | None]:
+    def visit_defaults(self, function: Place, kind: str) -> Makers:
         if not getattr(function.value, kind):
             return {}
         defaults = self.pin(self.fetch(function, kind, True))
@@ -333,14 +257,10 @@ class Analysis:
                 self.open(f"reads the attribute `{name}`")
 
 
-# The objects among a call's arguments, by position or keyword.
-Given = dict[int | str, Place]
-
-
 def analyse(
     function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None, objects: list[int | str]
 ) -> tuple[Any, ...]:
-    """The fetches; why the function is open, if it is; and a function that rebuilds the call, if one is needed."""
+    """The fetches; why the function is open; a callee that keeps it from being traced; and what rebuilds the call."""
     analysis = Analysis()
     sources = {int: Place(arguments, "arguments"), str: Place(keywords, "keywords")}
     given: Given = {key: analysis.fetch(sources[type(key)], key) for key in objects}
@@ -351,18 +271,11 @@ def analyse(
             replaced[key] = maker
     analysis.check_loose_attributes()
 
-    def rebuild(values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> tuple[Any, ...]:
-        if replaced:
-            arguments = tuple(
-                replaced[key](values) if key in replaced else value for key, value in enumerate(arguments)
-            )
-            keywords = keywords and {
-                key: replaced[key](values) if key in replaced else value for key, value in keywords.items()
-            }
-        return make_function(values) if make_function else function, arguments, keywords
-
-    needs_rebuild = not analysis.open_because and (make_function or replaced)
-    return list(map(tuple, analysis.fetches)), analysis.open_because, rebuild if needs_rebuild else None
+    fetches = list(map(tuple, analysis.fetches))
+    if analysis.open_because:
+        return fetches, analysis.open_because, analysis.refuser or analysis.replaced_refuser, None
+    rebuild = call_maker(make_function or Place(function).maker(), replaced) if make_function or replaced else None
+    return fetches, None, None, rebuild
 
 
 def has_parameter(function: Any, name: str) -> bool:

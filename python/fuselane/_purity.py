@@ -5,10 +5,10 @@ import functools
 import math
 import operator
 import sys
-from types import BuiltinFunctionType, EllipsisType, MethodDescriptorType, NoneType
+from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodDescriptorType, MethodType, NoneType
 from typing import Any
 
-from ._libraries import loaded_adapters
+from ._libraries import NAMES, loaded_adapters
 
 CONSTANT_TYPES = (NoneType, bool, int, float, complex, str, bytes, range, EllipsisType)
 BUILTINS = """abs all any bool dict divmod enumerate float int isinstance len list map max min pow range reversed round
@@ -48,6 +48,32 @@ def traceable_form(function: Any) -> Any:
     if isinstance(function, MethodDescriptorType):
         return lambda array, /, *arguments, **keywords: getattr(array, function.__name__)(*arguments, **keywords)
     return next(filter(None, (adapter.REDIRECTED.get(id(function)) for adapter in loaded_adapters())), None)
+
+
+def _is_known_package(module: Any) -> bool:
+    package = str(module).partition(".")[0]
+    return package in (*NAMES, "scipy", "fuselane") or package in sys.stdlib_module_names
+
+
+def is_library_code(function: FunctionType) -> bool:
+    """Whether looking inside would find only impure code, which takes proxies all the same."""
+    module = function.__globals__.get("__name__", "")
+    return _is_known_package(module) and not module.startswith("torch.nn.modules")
+
+
+def refuses_proxies(value: Any) -> bool:
+    """Whether it is native code that follows none of the libraries' dispatch protocols."""
+    if value is memoryview or isinstance(value, MethodDescriptorType):
+        return True
+    is_native = not isinstance(getattr(type(value), "__call__", None), FunctionType)  # noqa: B004
+    if not callable(value) or not is_native or isinstance(value, type | FunctionType | MethodType | functools.partial):
+        return False
+    if isinstance(value, BuiltinFunctionType):
+        # A bound method has no module of its own.
+        return value.__name__ == "from_numpy" or not _is_known_package(
+            value.__module__ or type(value.__self__).__module__
+        )
+    return not _is_known_package(type(value).__module__)
 
 
 def is_module(value: Any) -> bool:

@@ -64,9 +64,10 @@ impl Graph {
             Operand::Absent => None,
         });
         let common = dialect.promote(contributions);
+        let is_of_bool = matches!(operands[0], Operand::Node(node) if self[node].dtype == DType::Bool);
         let is_numpy = dialect == Dialect::NumPy;
         match (rule, common.kind()) {
-            (_, Kind::Bool) if matches!(op, Op::Square | Op::Pow) => Err(Error::Unsupported("a power of a bool")),
+            _ if is_of_bool && matches!(op, Op::Square | Op::Pow) => Err(Error::Unsupported("a power of a bool")),
             (_, Kind::Bool | Kind::Integer) if is_numpy && op == Op::Reciprocal => {
                 Err(Error::Unsupported("an integer reciprocal"))
             }

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::graph::checked;
 use crate::{Error, Shape};
 
 /// One coordinate of the source: `start`, plus `step` times the result's coordinate `dim`.
@@ -56,7 +57,7 @@ impl View {
             1 => Ok(Axis::fixed(0)),
             _ => Err(misfit()),
         });
-        Ok(Self { shape: shape.into(), axes: axes.collect::<Result<_, _>>()? })
+        Ok(Self { shape: checked(shape.into())?, axes: axes.collect::<Result<_, _>>()? })
     }
 
     /// The single view that equals applying `self`, then `next`.

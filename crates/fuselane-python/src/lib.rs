@@ -4,6 +4,7 @@
 //! kernels. Otherwise the user's function runs on [`traced`] proxies, whose operations [`dispatch`] adds to a
 //! [`trace`].
 
+mod breaks;
 mod dispatch;
 mod errors;
 mod fused;
@@ -14,6 +15,7 @@ mod replay;
 mod scope;
 mod settings;
 mod signature;
+mod spelling;
 mod step;
 mod trace;
 mod traced;
@@ -23,11 +25,11 @@ mod views;
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
-    use crate::dispatch::{Spelling, assign, cast, describe};
-    #[pymodule_export]
     use crate::fused::Fused;
     #[pymodule_export]
     use crate::settings::{backends, forked, set_num_threads, stats, synchronize, use_backend, warm_up};
+    #[pymodule_export]
+    use crate::spelling::{Spelling, assign, cast, describe};
     #[pymodule_export]
     use crate::traced::{Traced, real};
     #[pymodule_export]

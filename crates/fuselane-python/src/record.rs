@@ -5,13 +5,14 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 use smallvec::SmallVec;
 
-use crate::dispatch::{self, helper};
+use crate::breaks::{self, helper};
 use crate::errors::{FuselaneError, OutputError, ShapeError, Unfusable};
 use crate::host::{Kind, Library, Memory, memory_of};
 use crate::replay::{Recipe, Replay};
 use crate::scope::{Fetched, Objects, Scope};
 use crate::signature::Signature;
-use crate::trace::{SharedTrace, Trace};
+use crate::spelling;
+use crate::trace::{Fit, SharedTrace, Trace};
 use crate::traced::{Traced, real};
 use crate::tree::{self, Mapper};
 
@@ -121,27 +122,13 @@ fn run<'py>(
     trace: &SharedTrace,
 ) -> PyResult<(Bound<'py, PyAny>, Vec<Lent<'py>>)> {
     let py = call.function.py();
-    let mut strangers: Vec<_> = signature.unusable.iter().chain(&signature.named).cloned().collect();
-    for place in call.objects {
-        strangers.extend(
-            call.arguments.as_any().get_item(place).ok().or_else(|| call.keywords.as_ref()?.get_item(place).ok()?),
-        );
-    }
-    for stranger in strangers.iter().filter(|stranger| !tree::is_plain(stranger)) {
-        if let Some(what) = helper(py, "describe_unusable")?.call1((stranger,))?.extract::<Option<String>>()? {
-            dispatch::note_break(py, trace, || Ok(what), None)?;
-        }
-    }
-
-    // An open function may change what it captures at any time, unseen, and with it any argument that is the same memory.
-    let mut captured: Vec<Memory> = Vec::new();
+    note_unusable(call, signature, trace)?;
+    let mut captured = Vec::new();
     if !is_sealed {
+        captured = captured_memory(scope, fetched)?;
         if signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch) {
             let adapter = Library::get(py, Kind::Torch)?.adapter.bind(py);
             trace.lock()?.had_gradients = adapter.call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()?;
-        }
-        for value in scope.data.iter().flat_map(|&number| &fetched[number]) {
-            captured.extend(memory_of(value)?);
         }
     }
     let mut wrapper = Wrapper { signature, proxies: Vec::with_capacity(signature.arrays.len()), lent: Vec::new() };
@@ -152,18 +139,17 @@ fn run<'py>(
         wrapper.proxies.push(Traced::new(py, trace, value, None)?);
     }
 
-    let mut function = call.function.clone();
-    let arguments = call
-        .arguments
-        .iter()
-        .map(|argument| tree::map(&argument, &mut wrapper))
-        .collect::<PyResult<SmallVec<[_; 4]>>>()?;
-    let mut arguments = PyTuple::new(py, arguments)?;
-    let mut keywords = call
-        .keywords
-        .as_ref()
-        .map(|keywords| PyResult::Ok(tree::map(keywords, &mut wrapper)?.cast_into::<PyDict>()?))
-        .transpose()?;
+    let (mut function, mut arguments, mut keywords) =
+        (call.function.clone(), call.arguments.clone(), call.keywords.clone());
+    if let Some(refuser) = &scope.refuser {
+        let reason = "it takes only real arrays, so the whole function runs unfused".to_owned();
+        breaks::note(py, trace, || Ok(format!("`{refuser}`")), Some(reason))?;
+    } else {
+        let wrapped = arguments.iter().map(|argument| tree::map(&argument, &mut wrapper));
+        arguments = PyTuple::new(py, wrapped.collect::<PyResult<SmallVec<[_; 4]>>>()?)?;
+        keywords =
+            keywords.map(|keywords| PyResult::Ok(tree::map(&keywords, &mut wrapper)?.cast_into()?)).transpose()?;
+    }
     if let Some(rebuild) = scope.rebuild.as_ref().filter(|_| is_sealed) {
         let mut values: Vec<_> = fetched.to_vec();
         for &number in &scope.data {
@@ -180,6 +166,41 @@ fn run<'py>(
     }
     wrapper.lent.retain(|lent| !tree::are_same(&lent.items, &tree::items(&lent.working).unwrap_or_default()));
     Ok((result, wrapper.lent))
+}
+
+/// An argument that kernels cannot use stays as it is, so its library runs every operation on it: a break.
+fn note_unusable<'py>(call: &Call<'_, 'py>, signature: &Signature<'py>, trace: &SharedTrace) -> PyResult<()> {
+    let py = call.function.py();
+    let argument = |place| {
+        call.arguments.as_any().get_item(place).ok().or_else(|| call.keywords.as_ref()?.get_item(place).ok()?)
+    };
+    let strangers =
+        signature.unusable.iter().chain(&signature.named).cloned().chain(call.objects.iter().filter_map(argument));
+    for stranger in strangers.filter(|stranger| !tree::is_plain(stranger)) {
+        if let Some(what) = helper(py, "describe_unusable")?.call1((stranger,))?.extract()? {
+            breaks::note(py, trace, || Ok(what), None)?;
+        }
+    }
+    Ok(())
+}
+
+/// What an open function may change at any time, unseen, and with it any argument that is the same memory.
+fn captured_memory(scope: &Scope, fetched: &Fetched<'_>) -> PyResult<Vec<Memory>> {
+    /// A longer container is a log, and going through it on every call would take ever more time.
+    const MOST_ITEMS: usize = 256;
+    let mut memories = Vec::new();
+    for value in scope.data.iter().flat_map(|&number| &fetched[number]) {
+        memories.extend(memory_of(value)?);
+        if Library::known_for(value).is_none()
+            && !tree::is_plain(value)
+            && value.len().is_ok_and(|length| length <= MOST_ITEMS)
+        {
+            for item in tree::items(value).unwrap_or_default().iter().filter(|item| !tree::is_plain(item)) {
+                memories.extend(memory_of(item)?);
+            }
+        }
+    }
+    Ok(memories)
 }
 
 /// Writes a function's results to the arrays of `out=`.
@@ -199,11 +220,8 @@ pub fn write_out<'py>(trace: &SharedTrace, result: Bound<'py, PyAny>, out: &Boun
     let write = || {
         // Every result is read before any is written.
         let copies =
-            results.into_iter().map(|result| dispatch::snapshot(trace, &result)).collect::<PyResult<Vec<_>>>()?;
-        copies
-            .iter()
-            .zip(&targets)
-            .try_for_each(|(copy, target)| dispatch::store(trace, target, copy, crate::trace::Fit::Exact))
+            results.into_iter().map(|result| spelling::snapshot(trace, &result)).collect::<PyResult<Vec<_>>>()?;
+        copies.iter().zip(&targets).try_for_each(|(copy, target)| spelling::store(trace, target, copy, Fit::Exact))
     };
     write().map_err(|error| match error.is_instance_of::<Unfusable>(py) {
         true => OutputError::new_err(format!("cannot write the result to `out`: {}", error.value(py))),

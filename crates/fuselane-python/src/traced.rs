@@ -3,6 +3,8 @@
 // PyO3's generated operator slots trip this lint when they come out of a macro.
 #![allow(unsafe_op_in_unsafe_fn)]
 
+use std::sync::OnceLock;
+
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::{PyAttributeError, PyTypeError};
 use pyo3::prelude::*;
@@ -11,8 +13,10 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, ffi, intern};
 use smallvec::SmallVec;
 
-use crate::dispatch::{Callee, Spelling, dispatch, helper};
+use crate::breaks::helper;
+use crate::dispatch::{Callee, dispatch};
 use crate::host::{Kind, Library, memory_of};
+use crate::spelling::Spelling;
 use crate::trace::{SharedTrace, ValueId};
 use crate::tree;
 
@@ -28,6 +32,7 @@ pub struct Traced {
     pub kind: Kind,
     /// A view keeps its source alive.
     _source: Option<Py<Traced>>,
+    hash: OnceLock<isize>,
 }
 
 impl Drop for Traced {
@@ -40,7 +45,7 @@ impl Traced {
     #[allow(clippy::new_ret_no_self)]
     pub fn new<'py>(py: Python<'py>, trace: &SharedTrace, value: ValueId, source: Option<Py<Self>>) -> Outcome<'py> {
         let kind = trace.lock()?.values[value].place.kind;
-        Self { trace: trace.clone(), value, kind, _source: source }.into_bound_py_any(py)
+        Self { trace: trace.clone(), value, kind, _source: source, hash: OnceLock::new() }.into_bound_py_any(py)
     }
 
     /// The real array, for code that the trace does not see.
@@ -187,10 +192,11 @@ methods! {
         }
     }
 
-    /// A tensor hashes by identity, so its proxy must hash like it.
+    /// A tensor hashes by identity, so its proxy must hash like it. One that was still pending keeps its first hash.
     fn __hash__(this: &Bound<'_, Self>) -> PyResult<isize> {
         let object = this.get().trace.lock()?.object(this.get().value).map(|object| object.bind(this.py()).clone());
-        object.map_or(Ok(this.as_ptr() as isize), |object| object.hash())
+        let hash = object.map_or(Ok(this.as_ptr() as isize), |object| object.hash())?;
+        Ok(*this.get().hash.get_or_init(|| hash))
     }
 
     fn __bool__(this: &Bound<'_, Self>) -> PyResult<bool> {

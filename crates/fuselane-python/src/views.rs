@@ -33,7 +33,7 @@ fn derive<'py>(
     let view = make(&shape)?;
     let derivation =
         Derivation { source: *value, function: function.clone().unbind(), argument: argument.clone().unbind() };
-    let derived = trace.lock()?.add_view(view, derivation);
+    let derived = trace.lock()?.add_view(view, derivation)?;
     Traced::new(source.py(), trace, derived, Some(source.clone().unbind()))
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fuselane_cuda::Device;
-use fuselane_graph::{Dialect, Graph, Layout, NodeId, Number, Operand, Strides};
+use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, Number, Operand, Strides};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -71,6 +71,18 @@ struct Summary {
     places: SmallVec<[Option<u16>; 2]>,
 }
 
+impl Summary {
+    /// What runs the call. `cpu` is the caller's choice for host arrays.
+    #[inline]
+    fn backend(&self, cpu: Option<Backend>) -> Result<Backend> {
+        let backend_of = |gpu: Option<u16>| gpu.map(Backend::Cuda).or(cpu).map_or_else(Backend::cpu, Ok);
+        match self.places[..] {
+            [one, other, ..] => Err(Error::Devices(backend_of(one)?, backend_of(other)?)),
+            _ => backend_of(self.places.first().copied().flatten()),
+        }
+    }
+}
+
 impl Visitor for Summary {
     #[inline(always)]
     fn array(&mut self, Described { dtype, shape, strides, address, gpu }: Described<'_>) {
@@ -92,7 +104,12 @@ impl Visitor for Summary {
 
 /// The arguments or targets in full, for making a program.
 #[derive(Default)]
-struct Details(Vec<std::result::Result<Layout, Number>>);
+struct Details(Vec<Detail>);
+
+enum Detail {
+    Array(Layout),
+    Number(Number),
+}
 
 impl Visitor for Details {
     fn array(&mut self, Described { dtype, shape, strides, .. }: Described<'_>) {
@@ -100,11 +117,11 @@ impl Visitor for Details {
         if let Some(strides) = strides {
             layout.strides = strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
         }
-        self.0.push(Ok(layout));
+        self.0.push(Detail::Array(layout));
     }
 
     fn number(&mut self, number: Number) {
-        self.0.push(Err(number));
+        self.0.push(Detail::Number(number));
     }
 }
 
@@ -134,11 +151,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
             summary.key.push(0xfe | (dtype as u64) << 8 | u64::from(takes_any_order) << 16)
         });
 
-        let backend_of = |gpu: Option<u16>| gpu.map(Backend::Cuda).or(cpu).map_or_else(Backend::cpu, Ok);
-        let backend = match summary.places[..] {
-            [one, other, ..] => return Err(Error::Devices(backend_of(one)?, backend_of(other)?)),
-            _ => backend_of(summary.places.first().copied().flatten())?,
-        };
+        let backend = summary.backend(cpu)?;
         summary.key.push(backend.code());
         match PROGRAMS.try_with(|programs| programs.borrow().get(&summary.key[..]).cloned()) {
             Ok(Some(prepared)) => Ok(prepared),
@@ -151,12 +164,12 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         let (mut parameters, mut targets) = (Details::default(), Details::default());
         self.visit_parameters(&mut parameters);
         self.targets.visit(&mut targets);
-        let mut wanted: Vec<_> = targets
-            .0
-            .into_iter()
-            .flatten()
-            .map(|layout| (layout.dtype, Some(layout.shape), Placement::Existing(layout.strides)))
-            .collect();
+        let mut wanted = Vec::new();
+        for target in targets.0 {
+            if let Detail::Array(Layout { dtype, shape, strides }) = target {
+                wanted.push((dtype, Some(shape), Placement::Existing(strides)));
+            }
+        }
         O::each(&mut |dtype, any_order| {
             wanted.push((dtype, None, if any_order { Placement::Natural } else { Placement::RowMajor }))
         });
@@ -207,14 +220,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         self.visit_parameters(&mut summary);
         self.visit_parameters(&mut parameters);
         let (graph, inputs, results, _) = replay(self.callee.tape, parameters)?;
-        let backend = summary
-            .places
-            .first()
-            .copied()
-            .flatten()
-            .map(Backend::Cuda)
-            .or(self.callee.cpu)
-            .map_or_else(Backend::cpu, Ok)?;
+        let backend = summary.backend(self.callee.cpu)?;
         let results: Vec<_> = results.into_iter().map(|node| (node, Placement::Natural)).collect();
         summary.addresses.extend(results.iter().map(|_| 0));
         Program::new(backend, Dialect::default(), &graph, &inputs, &results)?.report(&summary.addresses)
@@ -231,12 +237,12 @@ type Replayed = (Graph, Vec<Strides>, Vec<NodeId>, Scalars);
 fn replay(tape: &Tape, parameters: Details) -> Result<Replayed> {
     check_count("parameters", tape.parameters, parameters.0.len())?;
     let (mut graph, mut inputs) = (Graph::default(), Vec::new());
-    let operand = |parameter: std::result::Result<Layout, Number>| match parameter {
-        Ok(layout) => {
+    let operand = |parameter| match parameter {
+        Detail::Array(layout) => {
             inputs.push(layout.strides);
             Operand::Node(graph.input(layout.dtype, &layout.shape))
         }
-        Err(number) => Operand::Number(number),
+        Detail::Number(number) => Operand::Number(number),
     };
     let operands: Vec<Operand> = parameters.0.into_iter().map(operand).collect();
     let (results, scalars) = tape.replay(&mut graph, &operands)?;

@@ -37,9 +37,6 @@ pub enum Error {
     /// Several elements of an output are one place in memory.
     #[error("cannot write to an array whose elements share memory, such as a broadcast view")]
     SharedElements,
-    /// Two outputs of one call overlap.
-    #[error("two outputs overlap in memory")]
-    OverlappingOutputs,
     /// A GPU array's address or strides are not multiples of its element size.
     #[error("a GPU array must be aligned to its element size; copy it first")]
     Misaligned,

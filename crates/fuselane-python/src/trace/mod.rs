@@ -16,9 +16,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 use smallvec::SmallVec;
 
+pub use operate::Action;
 pub use write::Fit;
 
-use crate::errors::TraceError;
+use crate::errors::{TraceError, Unfusable};
 use crate::gil::UnderGil;
 use crate::host::{Memory, Place};
 use crate::replay::{Recipe, Setting};
@@ -60,6 +61,8 @@ struct Viewed {
     base: ValueId,
     view: View,
     derivation: Derivation,
+    /// How many views lie between it and its base.
+    generation: usize,
 }
 
 /// What a proxy stands for: a *base*, which owns its elements, or a view of one.
@@ -239,13 +242,19 @@ impl Trace {
         }
     }
 
-    pub fn add_view(&mut self, view: View, derivation: Derivation) -> ValueId {
+    pub fn add_view(&mut self, view: View, derivation: Derivation) -> PyResult<ValueId> {
+        // Making and dropping a view recurse along its sources.
+        const MOST_GENERATIONS: usize = 256;
         let source = &self.values[derivation.source];
+        let generation = source.viewed.as_ref().map_or(0, |earlier| earlier.generation + 1);
+        if generation >= MOST_GENERATIONS {
+            return Err(Unfusable::new_err(format!("it extends a chain of {MOST_GENERATIONS} views")));
+        }
         let (place, dtype, base) = (source.place, source.dtype, self.base(derivation.source));
         let view = source.viewed.as_ref().map_or_else(|| view.clone(), |earlier| earlier.view.then(&view));
         let value = self.add_value(place, dtype, view.shape.clone());
-        self.values[value].viewed = Some(Box::new(Viewed { base, view, derivation }));
-        value
+        self.values[value].viewed = Some(Box::new(Viewed { base, view, derivation, generation }));
+        Ok(value)
     }
 
     fn base(&self, value: ValueId) -> ValueId {

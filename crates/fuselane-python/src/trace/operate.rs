@@ -17,9 +17,15 @@ const MOST_VIEW_DEPTH: u8 = 3;
 /// Up to this size, copying a volatile array costs less than ending the kernel.
 const CHEAP_COPY_BYTES: usize = 256 << 10;
 
+#[derive(Clone, Copy)]
+pub enum Action {
+    Apply(Op),
+    /// A copy in this type.
+    Cast(DType),
+}
+
 impl Trace {
-    /// Records `op`, or a cast to `dtype` if there is none.
-    pub fn operate(&mut self, py: Python<'_>, op: Result<Op, DType>, inputs: &mut [Input]) -> PyResult<ValueId> {
+    pub fn operate(&mut self, py: Python<'_>, action: Action, inputs: &mut [Input]) -> PyResult<ValueId> {
         let place = self.common_place(py, inputs)?;
         self.make_ready(py, place, inputs)?;
         let mut operands = [Operand::Absent; 4];
@@ -27,17 +33,17 @@ impl Trace {
         for (operand, &input) in operands.iter_mut().zip(&*inputs) {
             *operand = self.operand(py, input)?;
         }
-        let node = match (op, operands[0]) {
-            (Ok(op), _) => {
+        let node = match (action, operands[0]) {
+            (Action::Apply(op), _) => {
                 self.autocast(py, place, op, operands)?;
                 let dialect = self.dialect(py, place, operands)?;
                 self.pending.graph.apply(dialect, op, operands).map_err(from_graph)?
             }
-            (Err(dtype), Operand::Node(node)) => {
+            (Action::Cast(dtype), Operand::Node(node)) => {
                 let cast = self.pending.graph.cast(node, dtype);
                 self.pending.graph.apply(Dialect::default(), Op::Clone, &[cast.into()]).map_err(from_graph)?
             }
-            (Err(_), _) => return Err(Unfusable::new_err("only arrays can be cast")),
+            (Action::Cast(_), _) => return Err(Unfusable::new_err("only arrays can be cast")),
         };
         let (dtype, shape) = (self.pending.graph[node].dtype, Shape::from_slice(&self.pending.graph[node].shape));
         let view_depth = values_of(inputs).map(|value| self.view_depth(value)).max().unwrap_or(0);
@@ -45,7 +51,7 @@ impl Trace {
         let value = &mut self.values[id];
         value.is_scalar = place.kind == Kind::NumPy
             && value.shape.is_empty()
-            && op.is_ok_and(|op| !matches!(op, Op::Where | Op::Clone));
+            && !matches!(action, Action::Cast(_) | Action::Apply(Op::Where | Op::Clone));
         (value.node, value.view_depth) = (Some(node), view_depth);
         self.pending.values.push(id);
         self.flush_if_urgent(py)?;
@@ -79,7 +85,7 @@ impl Trace {
                     Some(object) => object.bind(py).clone(),
                     None => self.real(py, value)?,
                 };
-                let number = crate::dispatch::number(&tensor.call_method0(intern!(py, "item"))?);
+                let number = crate::spelling::number(&tensor.call_method0(intern!(py, "item"))?);
                 *input = Input::Scalar(number.ok_or_else(|| Unfusable::new_err("a scalar is out of range"))?, dtype);
             } else if other.gpu != place.gpu {
                 return Err(DeviceError::new_err(format!(

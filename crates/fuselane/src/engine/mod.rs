@@ -5,8 +5,11 @@
 mod cache;
 mod cpu;
 mod gpu;
+mod kernel;
 mod memory;
+mod overlap;
 mod program;
+mod report;
 mod staging;
 mod threads;
 #[cfg(target_arch = "x86_64")]
@@ -15,7 +18,8 @@ mod transpose;
 pub use cpu::warm_up;
 pub use fuselane_cuda::Stream;
 pub use memory::overlaps;
-pub use program::{Context, KernelReport, Placement, Program};
+pub use program::{Context, Placement, Program};
+pub use report::KernelReport;
 pub use threads::{Executor, Pool, set_num_threads};
 
 pub use crate::stats::count_trace;
