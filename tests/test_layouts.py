@@ -61,6 +61,14 @@ def test_transposed(backend, dtype, shape):
     a, b, c = sample(dtype, *shape), *(sample(dtype, *shape).mT.contiguous() for _ in range(2))
     assert_same(backend.run(function, a, b, c), function(a, b, c))
 
+    # A GPU walks the tiles of a longer formula in another way.
+    def longer(a, b, c):
+        for _ in range(4):
+            a = function(a.maximum(c.mT), b, c)
+        return a
+
+    torch.testing.assert_close(backend.run(longer, a, b, c), longer(a, b, c), rtol=0, atol=0)
+
 
 @pytest.mark.parametrize("inner", [1, 2, 3, 5, 8, 12, 24, 100])
 def test_short_inner_dimension(backend, inner):

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use fuselane::Expr;
 use fuselane::ndarray::{Array1, Array2, Zip};
+use fuselane::{Backend, DeviceBuffer, Expr};
 
 /// The median nanoseconds of each call, over interleaved batches.
 fn compare<const N: usize>(mut calls: [&mut dyn FnMut(); N]) -> [f64; N] {
@@ -20,7 +20,10 @@ fn compare<const N: usize>(mut calls: [&mut dyn FnMut(); N]) -> [f64; N] {
 }
 
 fn row(name: &str, times: [f64; 4]) {
-    println!("| {name:18} | {} |", times.map(|nanos| format!("{:12.2}", nanos / 1e3)).join(" | "));
+    println!(
+        "| {name:18} | {} |",
+        times.map(|nanos| format!("{:12.2}", nanos / 1e3).replace("NaN", "  -")).join(" | ")
+    );
 }
 
 fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> f32 + Sync) {
@@ -41,7 +44,7 @@ fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> 
 }
 
 fn main() {
-    println!("Microseconds on {}.", fuselane::Backend::cpu().unwrap());
+    println!("Microseconds on {}.", Backend::cpu().unwrap());
     println!(
         "| {:18} | {} |",
         "workload",
@@ -66,4 +69,26 @@ fn main() {
         &mut || drop(black_box(Zip::from(&a).and(b.t()).par_map_collect(|a, b| a + b))),
     ]);
     row("add transposed", [ours, f64::NAN, serial, parallel]);
+    if Backend::Cuda(0).check().is_ok() {
+        on_gpu().unwrap();
+    }
+}
+
+fn on_gpu() -> fuselane::Result<()> {
+    const CALLS: u32 = 200;
+    let swiglu = fuselane::fuse(|[a, b]| a.silu() * b);
+    for count in [1 << 10, 1 << 20, 1 << 27] {
+        let values: Vec<f32> = (0..count).map(|k| (k % 977) as f32 / 100.0 - 5.0).collect();
+        let [a, b, mut out] = [(); 3].map(|()| DeviceBuffer::from_slice(0, &values).unwrap());
+        let time = |call: &mut dyn FnMut() -> fuselane::Result<()>| {
+            call().and_then(|()| fuselane::synchronize())?;
+            let start = Instant::now();
+            (0..CALLS).try_for_each(|_| call()).and_then(|()| fuselane::synchronize())?;
+            fuselane::Result::Ok(start.elapsed() / CALLS)
+        };
+        let fresh = time(&mut || swiglu.call::<DeviceBuffer<f32>>((&a, &b)).map(drop))?;
+        let into = time(&mut || swiglu.call_into((&a, &b), &mut out))?;
+        println!("swiglu {count} on cuda:0: {fresh:.1?} with a fresh result, {into:.1?} into an existing one");
+    }
+    Ok(())
 }

@@ -23,7 +23,7 @@ pub struct Position<'b> {
 pub struct Indexer<'b> {
     pub builder: &'b Builder,
     pub class: &'b Class,
-    formula: &'b Formula,
+    pub formula: &'b Formula,
     pub types: Vec<DType>,
     words: RefCell<Vec<Word>>,
 }
@@ -39,6 +39,10 @@ impl<'b> Indexer<'b> {
 
     pub fn rank(&self) -> usize {
         self.class.operands[0].strides.len()
+    }
+
+    pub fn reads(&self) -> usize {
+        self.types.len() - self.formula.results.len()
     }
 
     fn argument(&self, word: Word, ty: Type) -> Val<'b> {
@@ -116,7 +120,7 @@ impl<'b> Indexer<'b> {
     pub fn compute(&self, position: &Position<'b>, read: impl Fn(usize) -> Val<'b>) {
         // The assembler keeps loads in order, so they all go out before the first one is waited for.
         const EARLY_READS: usize = 8;
-        let reads = self.types.len() - self.formula.results.len();
+        let reads = self.reads();
         let early: Vec<Val> = (0..reads.min(EARLY_READS)).map(&read).collect();
         let read = |number: usize| early.get(number).copied().unwrap_or_else(|| read(number));
         let scalar = |number, scalar| self.argument(Word::Scalar(number), Type { scalar, lanes: position.lanes });

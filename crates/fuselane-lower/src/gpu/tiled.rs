@@ -8,6 +8,9 @@ use super::class::{GROUP_SIZE, Reach, Word, tile_bytes, tile_pitch};
 use super::indexing::{Indexer, Position};
 use crate::element::cell;
 
+const SHORT_FORMULA: usize = 12;
+const FEW_READS: usize = 3;
+
 pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     let (builder, class) = (indexer.builder, indexer.class);
     let (rows, columns) = (indexer.rank() - 2, indexer.rank() - 1);
@@ -47,23 +50,33 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
         Some(Access { space: Space::Shared, pattern: Pattern::Indexed, ..access })
     };
 
+    let passes: Vec<Val> =
+        (0..side).step_by(lines_per_pass as usize).map(|offset| lines(first_line + offset)).collect();
     let mut fills = Vec::new();
-    for line in (0..side).step_by(lines_per_pass as usize).map(|offset| lines(first_line + offset)) {
-        for read in 0..buffers.len() {
-            fills.extend(
-                in_buffer(read, places, line).map(|target| (target, indexer.load(read, &position(line, rows)))),
-            );
-        }
+    for (&line, read) in passes.iter().flat_map(|line| (0..buffers.len()).map(move |read| (line, read))) {
+        fills.extend(in_buffer(read, places, line).map(|target| (target, indexer.load(read, &position(line, rows)))));
     }
+    // A short formula is bound by the bytes in flight, so it asks for the rest of the tile before it waits.
+    let is_short = indexer.formula.steps.len() <= SHORT_FORMULA && indexer.reads() <= FEW_READS;
+    let fetch = |&line: &Val<'b>| -> Vec<Option<Val<'b>>> {
+        (0..indexer.reads())
+            .map(|read| buffers[read].is_none().then(|| indexer.load(read, &position(line, columns))))
+            .collect()
+    };
+    let fetched: Vec<_> = passes.iter().filter(|_| is_short).map(fetch).collect();
     fills.into_iter().for_each(|(target, value)| builder.store(target, value));
     builder.barrier();
 
-    builder.count(first_line, first_line.like(side), lines_per_pass, |first| {
-        let line = lines(first);
+    let compute = |line: Val<'b>, fetched: &[Option<Val<'b>>]| {
         let position = position(line, columns);
         indexer.compute(&position, |read| match in_buffer(read, line, places) {
             Some(source) => builder.load(source, class.lanes),
-            None => indexer.load(read, &position),
+            None => fetched.get(read).copied().flatten().unwrap_or_else(|| indexer.load(read, &position)),
         });
-    });
+    };
+    if is_short {
+        passes.iter().zip(&fetched).for_each(|(&line, fetched)| compute(line, fetched));
+    } else {
+        builder.count(first_line, first_line.like(side), lines_per_pass, |first| compute(lines(first), &[]));
+    }
 }

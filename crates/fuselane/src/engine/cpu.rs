@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::cache::{KernelCache, Key};
 use super::staging::{self, Side};
-use super::threads::{Executor, share, with_ieee_arithmetic};
+use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
 
 /// No executor gains from a second thread on less work than this, in nanoseconds.
@@ -79,7 +79,9 @@ pub struct CpuLaunch {
     tiles: usize,
     buffers: Vec<Buffer>,
     scratch_bytes: usize,
-    /// The argument words of a whole tile, but for addresses and scalars.
+    /// One run of the kernel can cover the whole domain.
+    is_one_block: bool,
+    /// The argument words of the whole domain, but for addresses and scalars.
     template: Words,
     pub nanos: f64,
 }
@@ -125,10 +127,22 @@ impl CpuLaunch {
                 _ => LEAD as isize,
             } as u64;
         }
-        set_extents(&mut template, tile, *joins_rows);
+        set_extents(&mut template, &domain.extents, *joins_rows);
         let counts = tiling.counts();
+        let is_one_block = buffers.is_empty() && counts[..rows].iter().all(|&count| count == 1) && !joins_rows;
         let nanos = nanos * (1 + buffers.len()) as f64;
-        Ok(Self { key, code, tiles: counts.iter().product(), counts, tiling, buffers, scratch_bytes, template, nanos })
+        Ok(Self {
+            key,
+            code,
+            tiles: counts.iter().product(),
+            counts,
+            tiling,
+            buffers,
+            scratch_bytes,
+            is_one_block,
+            template,
+            nanos,
+        })
     }
 
     /// # Safety
@@ -144,8 +158,8 @@ impl CpuLaunch {
         let slots = &mut words[..];
         addresses.enumerate().for_each(|(operand, address)| slots[word::address(operand)] = address as u64);
         scalars.enumerate().for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
-        if self.tiles == 1 && self.buffers.is_empty() {
-            // SAFETY: the one tile is the whole domain.
+        if self.is_one_block && (self.tiles == 1 || threads_for(executor, self.nanos) == 1) {
+            // SAFETY: the template's extents are those of the whole domain.
             with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
         } else {
             // SAFETY: the ranges are disjoint, and so are the results' elements in different tiles.
@@ -153,7 +167,7 @@ impl CpuLaunch {
         }
     }
 
-    /// `origin` holds the words of the first tile.
+    /// `origin` holds the addresses of the first tile.
     unsafe fn run_tiles<'s>(&'s self, tiles: Range<usize>, origin: &[u64]) {
         thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let mut scratch = Vec::new();

@@ -81,10 +81,16 @@ impl Executor for Pool {
     }
 }
 
+/// How many threads pay for a job of about `nanos`.
+#[inline]
+pub fn threads_for(executor: &dyn Executor, nanos: f64) -> usize {
+    let most = (nanos / executor.grain()) as usize;
+    if most > 1 { most.min(executor.threads()) } else { 1 }
+}
+
 /// Runs `work` on ranges that together cover `0..tiles`, whose total cost is about `nanos`.
 pub fn share(executor: &dyn Executor, tiles: usize, nanos: f64, work: &(dyn Fn(Range<usize>) + Sync)) {
-    let threads = ((nanos / executor.grain()) as usize).min(tiles);
-    let threads = if threads > 1 { threads.min(executor.threads()) } else { 1 };
+    let threads = threads_for(executor, nanos).min(tiles);
     if threads <= 1 {
         return with_ieee_arithmetic(|| work(0..tiles));
     }
