@@ -154,10 +154,11 @@ def test_tensors_without_memory():
     fused = fl.fuse(lambda x: x * 2)
     assert fused(torch.ones(3, device="meta")).is_meta
     assert fused(torch.eye(3).to_sparse()).to_dense().trace() == 6
-    freed = torch.ones(100)[50:]
-    freed.untyped_storage().resize_(0)
-    with pytest.raises(fl.TraceError, match="without plain memory"):
-        fl.fuse(torch.exp, strict=True)(freed)
+    for remaining in (0, 200):
+        freed = torch.ones(100)[50:]
+        freed.untyped_storage().resize_(remaining)
+        with pytest.raises(fl.TraceError, match="without plain memory"):
+            fl.fuse(torch.exp, strict=True)(freed)
 
 
 def test_transforms_see_the_plain_function():

@@ -84,7 +84,8 @@ impl Replay {
             given.get(slot).map_or_else(|| &made[slot - given.len()].0, |array| &array.object).clone()
         };
         for step in &self.steps {
-            let mut addresses = step.addresses(|slot| {
+            let mut addresses = SmallVec::new();
+            step.locate(&mut addresses, |slot| {
                 given.get(slot).map_or_else(|| made[slot - given.len()].1, |array| array.header.address)
             });
             // SAFETY: the key pins each array's layout, place and writability to those that the trace checked.

@@ -84,13 +84,11 @@ pub struct Step {
 }
 
 impl Step {
-    /// The address of each input and existing output.
+    /// Appends the address of each input and existing output.
     #[inline]
-    pub fn addresses(&self, address: impl Fn(usize) -> usize) -> SmallVec<[usize; 8]> {
-        let mut addresses = SmallVec::new();
+    pub fn locate(&self, addresses: &mut SmallVec<[usize; 8]>, address: impl Fn(usize) -> usize) {
         self.inputs.iter().for_each(|&slot| addresses.push(address(slot)));
         self.targets.iter().for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
-        addresses
     }
 
     /// Runs the kernels, and gives each fresh output to `keep`.

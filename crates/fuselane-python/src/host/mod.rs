@@ -250,14 +250,11 @@ impl Allocator {
         let address = match &self.library.reader {
             _ if array.get_type_ptr().cast() != self.library.types[0].as_ptr() => None,
             // SAFETY: the type has just been checked.
-            Reader::Torch(exchange) => unsafe { exchange.fresh_address(&array, self.gpu) },
+            Reader::Torch(exchange) => Some(unsafe { exchange.address(&array) }?),
             _ => self.library.read(&array)?.filter(|memory| memory.place.gpu == self.gpu).map(|memory| memory.address),
         };
         let address = address.filter(|&address| address != 0 || self.layout.count() == 0);
-        Ok((
-            array,
-            address
-                .ok_or_else(|| DeviceError::new_err("the array library allocated a result without ordinary memory"))?,
-        ))
+        let unusable = || DeviceError::new_err("the array library allocated a result without ordinary memory");
+        Ok((array, address.ok_or_else(unusable)?))
     }
 }

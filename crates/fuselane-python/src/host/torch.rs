@@ -21,6 +21,7 @@ pub struct Exchange {
     /// The globals of `torch.autograd.forward_ad`.
     forward_mode: Py<PyDict>,
     is_neg: NativeMethod,
+    address: NativeMethod,
     untyped_storage: NativeMethod,
     storage_bytes: NativeMethod,
     storage_start: NativeMethod,
@@ -65,19 +66,16 @@ impl Exchange {
             table.dltensor_from_py_object_no_sync.is_some() && table.current_work_stream.is_some()
         };
         let (tensor, storage): (Bound<PyAny>, Bound<PyAny>) = adapter.getattr("SAMPLES")?.extract()?;
-        let methods = [(&tensor, "is_neg"), (&tensor, "untyped_storage"), (&storage, "nbytes"), (&storage, "data_ptr")];
-        let [is_neg, untyped_storage, storage_bytes, storage_start] =
-            methods.map(|(instance, name)| NativeMethod::of(instance, name).ok().flatten());
+        let method = |instance, name| NativeMethod::of(instance, name).ok().flatten();
         let complete = || {
-            let (is_neg, untyped_storage, storage_bytes, storage_start) =
-                (is_neg?, untyped_storage?, storage_bytes?, storage_start?);
             Some(Self {
                 table: table.filter(is_complete)?,
                 forward_mode,
-                is_neg,
-                untyped_storage,
-                storage_bytes,
-                storage_start,
+                is_neg: method(&tensor, "is_neg")?,
+                address: method(&tensor, "data_ptr")?,
+                untyped_storage: method(&tensor, "untyped_storage")?,
+                storage_bytes: method(&storage, "nbytes")?,
+                storage_start: method(&storage, "data_ptr")?,
             })
         };
         Ok(complete())
@@ -90,9 +88,7 @@ impl Exchange {
         unsafe {
             let storage = self.untyped_storage.call(tensor)?;
             let size = self.storage_bytes.call(&storage)?.extract::<i64>()? as usize;
-            // Most tensors fill their storage, and then start where it does.
-            let start =
-                if size == bytes { address } else { self.storage_start.call(&storage)?.extract::<i64>()? as usize };
+            let start = self.storage_start.call(&storage)?.extract::<i64>()? as usize;
             Ok(start != 0 && start <= address && address.saturating_add(bytes) <= start + size)
         }
     }
@@ -120,10 +116,9 @@ impl Exchange {
     /// # Safety
     /// `tensor` must be a `torch.Tensor`.
     #[inline]
-    pub unsafe fn fresh_address(&self, tensor: &Bound<'_, PyAny>, gpu: Option<u16>) -> Option<usize> {
+    pub unsafe fn address(&self, tensor: &Bound<'_, PyAny>) -> PyResult<usize> {
         // SAFETY: the caller vouches for the type.
-        let (view, _) = unsafe { self.view(tensor) }.filter(|&(_, found)| found == gpu)?;
-        Some(view.data as usize + view.byte_offset as usize)
+        Ok(unsafe { self.address.call(tensor) }?.extract::<i64>()? as usize)
     }
 
     /// # Safety

@@ -61,7 +61,8 @@ impl Trace {
         if !self.is_replayable {
             self.check_unmoved(py, place, &step)?;
         }
-        let mut addresses = step.addresses(|slot| self.slot(slot).memory.address);
+        let mut addresses = SmallVec::new();
+        step.locate(&mut addresses, |slot| self.slot(slot).memory.address);
         self.report_step(py, pending, &step, &addresses)?;
         let mut fresh = SmallVec::<[_; 2]>::new();
         // SAFETY: the trace holds the arrays, whose layouts the plan was made for. `write` has checked each target, and

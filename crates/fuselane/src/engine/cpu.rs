@@ -119,7 +119,8 @@ impl CpuLaunch {
             template[word::pitch(operand)] = pitch as u64;
             let row_bytes = tile[rows + 1] * walk.size;
             template[word::lead(operand)] = match routes[operand] {
-                Route::Staged | Route::Repeated => 0,
+                Route::Repeated => 0,
+                Route::Staged => LEAD as isize / 2,
                 // What follows a short row in memory is not what comes next.
                 _ if !joins_rows && tile[rows] > 1 && row_bytes <= 2 * LEAD => {
                     pitch * LEAD.div_ceil(row_bytes) as isize

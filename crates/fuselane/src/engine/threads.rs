@@ -10,7 +10,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// 0 leaves the choice to the executor.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 /// Long jobs are cut into shares of about this many nanoseconds, so that a slow thread delays no other.
-const SHARE_NANOS: f64 = 250e3;
+/// Smaller ones make threads meet in a fresh output's huge pages, which both then clear.
+const SHARE_NANOS: f64 = 1.5e6;
 
 /// Sets how many threads CPU kernels may use. The default is the number of cores that the process is allowed.
 pub fn set_num_threads(threads: NonZeroUsize) {
