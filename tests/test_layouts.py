@@ -77,6 +77,24 @@ def test_short_inner_dimension(backend, inner):
     assert_same(backend.run(lambda x, bias, gain: (x + bias) * gain, x, bias, gain), (x + bias) * gain)
 
 
+@pytest.mark.parametrize("shape", [(9, 130, 7, 7), (17, 3000, 1, 3), (8, 5, 5, 5)])
+def test_a_scale_for_each_channel(backend, shape):
+    x, scale = sample(torch.float32, *shape), sample(torch.float32, shape[1], 1, 1)
+    assert_same(backend.run(torch.mul, x, scale), x * scale)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_layouts_large_enough_for_threads(seed):
+    rng, fused = random.Random(seed), fl.fuse(torch.where, strict=True)
+    shapes = ([rng.choice([1, 2, 3, 9, 49, 129, 300, 4099]) for _ in range(rng.randrange(2, 5))] for _ in range(150))
+    for shape in (shape for shape in shapes if 50_000 < torch.Size(shape).numel() < 600_000):
+        dtype = rng.choice(DTYPES)
+        operands = [scrambled(rng, kind, broadcastable(rng, shape)) for kind in (torch.bool, dtype)]
+        operands.append(scrambled(rng, dtype, shape))
+        assert_same(fused(*operands), torch.where(*operands))
+        assert_same(fused(*operands, out=scrambled(rng, dtype, shape)), torch.where(*operands))
+
+
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.int32, torch.float64])
 def test_every_short_length_and_offset(backend, dtype):
     source, fused = sample(dtype, 160), fl.fuse(torch.clone, strict=True)

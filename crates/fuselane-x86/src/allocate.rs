@@ -36,7 +36,6 @@ pub enum Step {
     Save(Reg, u8),
     Enter {
         skip: Code,
-        is_loop: bool,
     },
     Exit {
         repeat: Option<Code>,
@@ -90,7 +89,7 @@ pub fn allocate(function: &Function, isa: Isa) -> Allocation {
                     allocator.prepare_loop();
                 }
                 at_entry.push(allocator.occupants);
-                allocator.steps.push(Step::Enter { skip, is_loop });
+                allocator.steps.push(Step::Enter { skip });
             }
             Item::Exit { repeat } => {
                 allocator.restore(&at_entry.pop().expect("regions nest"));
@@ -240,8 +239,8 @@ impl Allocator<'_> {
         self.steps.extend(written);
     }
 
-    /// Keeps in registers only what the loop uses. An innermost loop also gets as many of its invariants loaded
-    /// as its own values leave room for.
+    /// The room that a loop's own values leave goes to its invariants, and then to values that only pass by. An
+    /// innermost loop gets its invariants loaded.
     fn prepare_loop(&mut self) {
         let (function, enter) = (self.function, self.position);
         let body = &function.items[enter + 1..self.liveness.exits[enter]];
@@ -249,14 +248,19 @@ impl Allocator<'_> {
         for class in CLASSES {
             let mut kept = self.liveness.invariants(function, enter, class);
             let room = self.usable(class).count_ones() as usize - 1;
-            kept.truncate(room.saturating_sub(self.liveness.pressure(function, enter, class)));
+            let room = room.saturating_sub(self.liveness.pressure(function, enter, class));
+            kept.truncate(room);
+            let used = kept.len();
+            let bystanders = self.occupants[class as usize].into_iter().flatten().filter(|&reg| self.end(reg) > enter);
+            let bystanders: Vec<Reg> = bystanders.filter(|reg| !kept.contains(reg)).take(room - used).collect();
+            kept.extend(bystanders);
             for number in 0..32 {
                 if self.occupants[class as usize][usize::from(number)].is_some_and(|reg| !kept.contains(&reg)) {
                     self.vacate(class, number);
                 }
             }
             if is_innermost {
-                for reg in kept {
+                for &reg in &kept[..used] {
                     self.in_register(reg, class.moves(self.isa).0);
                 }
             }

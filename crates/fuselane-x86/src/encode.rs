@@ -11,8 +11,6 @@ const CALLEE_SAVED: [Register; 6] =
 const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
 const MAX_FRAME: usize = 512 << 10;
-/// The bytes of a conditional jump with a 32-bit distance.
-const JUMP_BYTES: usize = 6;
 
 struct Writer<'a> {
     function: &'a Function,
@@ -47,29 +45,25 @@ pub fn encode(function: &Function, allocation: &Allocation, isa: Isa) -> Result<
                 writer.instruction(store, &[Place::Home(reg), Place::Register(view.register(number))], None)?;
             }
             Step::Save(..) => {}
-            Step::Enter { skip, is_loop } => {
+            Step::Enter { skip } => {
                 writer.write(Instruction::with_branch(skip, writer.offset as u64)?)?;
-                let after_skip = writer.offset;
-                if is_loop {
-                    writer.align()?;
-                }
-                open.push((after_skip, writer.offset));
+                open.push(writer.offset);
             }
             Step::Exit { repeat } => {
-                let (after_skip, top) = open.pop().expect("regions nest");
+                let top = open.pop().expect("regions nest");
                 if let Some(repeat) = repeat {
                     writer.write(Instruction::with_branch(repeat, top as u64)?)?;
                 }
-                skips.push((after_skip, writer.offset));
+                skips.push((top, writer.offset));
             }
         }
     }
     writer.epilogue()?;
 
     let mut image = writer.encoder.take_buffer();
-    for (after_skip, target) in skips {
-        let distance = &mut image[after_skip - JUMP_BYTES..after_skip][2..];
-        distance.copy_from_slice(&((target - after_skip) as u32).to_le_bytes());
+    for (top, end) in skips {
+        // The jump's distance is its last four bytes.
+        image[top - 4..top].copy_from_slice(&((end - top) as u32).to_le_bytes());
     }
     Ok((image, entry))
 }
@@ -102,23 +96,6 @@ impl Writer<'_> {
             self.write(Instruction::with1(Code::Pop_r64, register)?)?;
         }
         self.write(Instruction::with(Code::Retnq))
-    }
-
-    /// Pads to a 32-byte boundary with few, long no-ops.
-    fn align(&mut self) -> Result<(), IcedError> {
-        while !self.offset.is_multiple_of(32) {
-            let offset = match 32 - self.offset % 32 {
-                8.. => 0x100,
-                5.. => 1,
-                _ => {
-                    self.write(Instruction::with(Code::Nopd))?;
-                    continue;
-                }
-            };
-            let place = Place::Memory { base: Register::RAX, index: Register::RAX, scale: 1, offset };
-            self.instruction(Code::Nop_rm32, &[place], None)?;
-        }
-        Ok(())
     }
 
     fn instruction(&mut self, code: Code, places: &[Place], mask: Option<(Register, bool)>) -> Result<(), IcedError> {

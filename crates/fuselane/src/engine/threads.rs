@@ -2,16 +2,16 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// 0 leaves the choice to the executor.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
-/// Long jobs are cut into shares of about this many nanoseconds, so that a slow thread delays no other.
-/// Smaller ones make threads meet in a fresh output's huge pages, which both then clear.
-const SHARE_NANOS: f64 = 1.5e6;
+/// A thread's part of a long job is cut into at most this many pieces, of at least this many nanoseconds.
+const MOST_PIECES: usize = 16;
+const LEAST_PIECE_NANOS: f64 = 10e3;
 
 /// Sets how many threads CPU kernels may use. The default is the number of cores that the process is allowed.
 pub fn set_num_threads(threads: NonZeroUsize) {
@@ -95,15 +95,20 @@ pub fn share(executor: &dyn Executor, tiles: usize, nanos: f64, work: &(dyn Fn(R
     if threads <= 1 {
         return with_ieee_arithmetic(|| work(0..tiles));
     }
-    let shares = ((nanos / SHARE_NANOS) as usize / threads * threads).clamp(threads, tiles);
-    // Each thread starts with the same share on every call, so that its cache still holds the data.
-    let next = AtomicUsize::new(threads);
-    executor.run(threads, &|mut share| {
+    let pieces = ((nanos / LEAST_PIECE_NANOS) as usize / threads).clamp(1, MOST_PIECES.min(tiles / threads));
+    let run = |piece: usize| work(piece * tiles / (threads * pieces)..(piece + 1) * tiles / (threads * pieces));
+    if pieces == 1 {
+        return executor.run(threads, &|thread| with_ieee_arithmetic(|| run(thread)));
+    }
+    // A thread keeps to its own part, whose data its cache may hold and whose fresh pages no other thread is clearing.
+    // Then it helps the others, from their far ends.
+    let is_taken: Vec<AtomicBool> = (0..threads * pieces).map(|_| AtomicBool::new(false)).collect();
+    let take = |&piece: &usize| !is_taken[piece].swap(true, Ordering::Relaxed);
+    let part = |thread: usize| thread % threads * pieces..(thread % threads + 1) * pieces;
+    executor.run(threads, &|thread| {
         with_ieee_arithmetic(|| {
-            while share < shares {
-                work(share * tiles / shares..(share + 1) * tiles / shares);
-                share = if shares > threads { next.fetch_add(1, Ordering::Relaxed) } else { shares };
-            }
+            part(thread).take_while(take).for_each(run);
+            (thread + 1..thread + threads).for_each(|other| part(other).rev().take_while(take).for_each(run));
         });
     });
 }

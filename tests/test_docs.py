@@ -1,0 +1,22 @@
+"""The docs' Python runs, and their list of operations is complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+from fuselane._vocabulary import OPERATIONS
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_run(page):
+    blocks, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
+    assert blocks
+    for block in blocks:
+        exec(block, namespace)
+
+
+def test_every_operation_is_listed():
+    page = (ROOT / "docs/operations.md").read_text()
+    assert [name for name in OPERATIONS if f"`{name}`" not in page] == []
