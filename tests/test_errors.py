@@ -30,7 +30,7 @@ def read_only():
     [
         (read_only(), fl.OutputError, "read-only"),
         (np.zeros(4), fl.ShapeError, r"shape \[3\] cannot be written to an array of shape \[4\]"),
-        (np.zeros(3, np.int32), fl.DTypeError, "float64 result cannot be written to an array of int32"),
+        (np.zeros(3, np.int32), fl.DTypeError, "a result of float64 cannot be written to an array of int32"),
         (np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,)), fl.OutputError, "share memory"),
         (np.zeros(3, np.complex128), fl.OutputError, "an array of complex128"),
         (torch.zeros(3), fl.OutputError, "different libraries"),
@@ -123,6 +123,19 @@ def test_an_array_that_is_freed_during_the_call():
         return y
 
     with pytest.raises(fl.TraceError, match="resized or freed"):
+        fl.fuse(function)(x)
+
+
+def test_a_tensor_that_changes_behind_the_functions_back():
+    x = torch.ones(3)
+    hidden = iter([x])
+
+    def function(x):
+        y = x + 1
+        next(hidden).zero_()
+        return y
+
+    with pytest.raises(fl.TraceError, match="changed in place, by code that fuselane cannot see"):
         fl.fuse(function)(x)
 
 

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from support import DTYPES, sample
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 NUMPY_DTYPES = [np.bool_, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
@@ -169,6 +170,18 @@ def test_transforms_see_the_plain_function():
     assert_close(torch.func.functionalize(fused)(x), x * x)
     with forward_ad.dual_level():
         assert_close(forward_ad.unpack_dual(fused(forward_ad.make_dual(x, torch.ones(3)))).tangent, 2 * x)
+
+
+def test_tools_that_record_operations_see_the_plain_function():
+    fused = fl.fuse(lambda x: x * x + 1, strict=True)
+
+    def outer(x):
+        return fused(x * 2) + fused(x, out=torch.empty(2))
+
+    outer(torch.zeros(2))
+    recorded = [make_fx(outer)(torch.zeros(2)), torch.compile(outer, backend="eager")]
+    recorded += [torch.jit.trace(outer, torch.zeros(2))] if hasattr(torch.jit, "trace") else []
+    assert [function(torch.ones(2)).tolist() for function in recorded] == [[7, 7]] * len(recorded)
 
 
 def test_inference_mode():

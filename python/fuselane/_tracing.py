@@ -10,7 +10,7 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from . import _bytecode, _native
-from ._errors import FuselaneError, TraceError, Unfusable
+from ._errors import FuselaneError, ShapeError, TraceError, Unfusable
 from ._explain import Break
 from ._libraries import NAMES, loaded_adapters
 from ._vocabulary import DTYPE_NAMES
@@ -70,6 +70,16 @@ def python_asks_for_class() -> bool:
     if frame.f_globals.get("__name__", "").startswith("torch._functorch"):
         return False
     return frame.f_lasti in _bytecode.class_queries(frame.f_code)
+
+
+def copy_results(result: Any, out: Any) -> Any:
+    """`out=` for a call that torch runs unfused."""
+    results, targets = (side if isinstance(side, tuple | list) else (side,) for side in (result, out))
+    if [part.shape for part in results] != [target.shape for target in targets]:
+        raise ShapeError("the shapes of `out` are not those of the results")
+    for target, part in zip(targets, [part.clone() for part in results], strict=True):
+        target.copy_(part)
+    return out
 
 
 def rows(array: Any) -> Iterator[Any]:

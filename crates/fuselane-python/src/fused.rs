@@ -7,8 +7,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
 
+use crate::breaks::helper;
 use crate::errors::TraceError;
 use crate::gil::UnderGil;
+use crate::host::{Kind, Library};
 use crate::record::{self, Call};
 use crate::scope::{Fetched, Objects, Scope};
 use crate::settings::host_backend;
@@ -85,6 +87,14 @@ impl Fused {
         }
         if signature.has_proxy {
             return self.call_on_proxies(arguments, keywords, report);
+        }
+
+        if signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch)
+            && Library::get(py, Kind::Torch)?.is_observed(py)?
+        {
+            let (keywords, out) = self.split_out(keywords)?;
+            let result = self.function.bind(py).call(arguments, keywords.as_ref())?;
+            return out.map_or(Ok(result.clone()), |out| helper(py, "copy_results")?.call1((result, out)));
         }
 
         let scope = self.scope(arguments, keywords, &objects, &mut fetched)?;

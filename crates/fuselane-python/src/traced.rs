@@ -238,11 +238,15 @@ methods! {
         let library = Library::get(py, *kind)?;
         let as_property = || dispatch(trace, Some(*kind), Callee::Attribute(name), &[this.as_any().clone()], None);
         let as_method = || Method { owner: this.clone().unbind(), name: name.clone().unbind() }.into_bound_py_any(py);
-        if let Some(spelling) = library.vocabulary.bind(py).get_item(name)? {
+        // torch asks for its protocol with a fresh string, which a look-up would have to hash.
+        let text = name.to_str()?;
+        if !text.starts_with("__")
+            && let Some(spelling) = library.vocabulary.bind(py).get_item(name)?
+        {
             return if spelling.cast_exact::<Spelling>()?.get().is_property { as_property() } else { as_method() };
         }
         let missing = || PyAttributeError::new_err(format!("the array has no attribute '{name}'"));
-        match (&*name.to_cow()?, kind) {
+        match (text, kind) {
             ("__torch_function__", Kind::Torch) | ("__array_ufunc__" | "__array_function__", _) | ("__cupy_override_elementwise_kernel__", Kind::CuPy) => {
                 // SAFETY: both pointers are live objects, and the result is a new reference or null.
                 unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyObject_GenericGetAttr(this.as_ptr(), name.as_ptr())) }
@@ -257,7 +261,7 @@ methods! {
                 None => {
                     // A tensor may carry attributes of its own, which no guard watches.
                     let object = trace.lock().map(|mut trace| {
-                        trace.is_replayable &= *kind != Kind::Torch || name.to_cow().is_ok_and(|name| name.starts_with("__"));
+                        trace.is_replayable &= *kind != Kind::Torch || text.starts_with("__");
                         trace.object(this.get().value).map(|object| object.bind(py).clone())
                     })?;
                     object.ok_or_else(missing)?.getattr(name)

@@ -26,6 +26,8 @@ EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 # The engine finds their native methods on these.
 SAMPLES = Tensor(), Tensor().untyped_storage()
 FORWARD_MODE = vars(forward_ad)
+OBSERVERS = [torch._C._len_torch_dispatch_stack, torch._C._dynamo.eval_frame.get_eval_frame_callback]
+OBSERVERS += [torch._C._is_tracing] if hasattr(torch.jit, "trace") else []
 NATIVE_LIBRARY = torch._C.__file__
 default_dtype, is_grad_enabled, thread_count = (torch.get_default_dtype, torch.is_grad_enabled, torch.get_num_threads)
 is_autocasting = functools.partial(torch.is_autocast_enabled, "cuda")

@@ -106,6 +106,8 @@ pub struct Library {
     types: Vec<Py<PyType>>,
     /// From functions, and from attribute names, to `Spelling`s.
     pub vocabulary: Py<PyDict>,
+    /// Functions that say whether a tool is recording the library's operations.
+    observers: Vec<Py<PyAny>>,
     reader: Reader,
 }
 
@@ -124,7 +126,9 @@ impl Library {
             };
             let (types, vocabulary) =
                 (adapter.getattr("ARRAY_TYPES")?.extract()?, adapter.getattr("VOCABULARY")?.extract()?);
-            Ok(Self { kind, adapter: adapter.unbind(), types, vocabulary, reader })
+            let observers =
+                adapter.getattr_opt("OBSERVERS")?.map_or(Ok(Vec::new()), |observers| observers.extract())?;
+            Ok(Self { kind, adapter: adapter.unbind(), types, vocabulary, observers, reader })
         })
     }
 
@@ -156,6 +160,12 @@ impl Library {
         }
         Kind::ALL.into_iter().try_for_each(|kind| Self::if_imported(object.py(), kind).map(drop))?;
         Ok(Self::known_for(object))
+    }
+
+    /// Whether a tool is recording the library's operations. It would not see a kernel, and take the result for a constant.
+    #[inline]
+    pub fn is_observed(&self, py: Python<'_>) -> PyResult<bool> {
+        self.observers.iter().try_fold(false, |found, observer| Ok(found || observer.bind(py).call0()?.is_truthy()?))
     }
 
     pub fn array_type<'py>(&self, py: Python<'py>) -> &Bound<'py, PyType> {

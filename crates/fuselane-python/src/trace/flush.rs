@@ -61,6 +61,12 @@ impl Trace {
         if !self.is_replayable {
             self.check_unmoved(py, place, &step)?;
         }
+        if pending.versions.iter().any(|&(slot, version)| self.slot(slot).version(py) != Some(version)) {
+            return Err(TraceError::new_err(
+                "a tensor that a fused function had read was then changed in place, by code that fuselane cannot see. \
+                 Change it through the function's own argument, or after the call.",
+            ));
+        }
         let mut addresses = SmallVec::new();
         step.locate(&mut addresses, |slot| self.slot(slot).memory.address);
         self.report_step(py, pending, &step, &addresses)?;

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use fuselane::DType;
 use fuselane_graph::{Graph, NodeId, Number, Shape, View};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use smallvec::SmallVec;
@@ -21,7 +22,7 @@ pub use write::Fit;
 
 use crate::errors::{TraceError, Unfusable};
 use crate::gil::UnderGil;
-use crate::host::{Memory, Place};
+use crate::host::{Kind, Memory, Place};
 use crate::replay::{Recipe, Setting};
 use crate::step::Step;
 
@@ -48,6 +49,14 @@ struct Array {
     memory: Memory,
     /// Code that the trace cannot see may read or change it, so no work on it may be put off.
     is_volatile: bool,
+}
+
+impl Array {
+    /// torch's count of the writes to a tensor. An inference tensor has none.
+    fn version(&self, py: Python<'_>) -> Option<i64> {
+        let tensor = Some(self.object.bind(py)).filter(|_| self.memory.place.kind == Kind::Torch)?;
+        tensor.getattr(intern!(py, "_version")).and_then(|version| version.extract()).ok()
+    }
 }
 
 /// A view of another value, and the call by which the caller's library makes the same view.
@@ -96,6 +105,8 @@ struct Pending {
     graph: Graph,
     /// The slot of each of the graph's inputs.
     inputs: SmallVec<[usize; 4]>,
+    /// For the tensors that an open function reads, the slot and torch's count of writes at the time.
+    versions: SmallVec<[(usize, i64); 4]>,
     /// The bases that have a node.
     values: SmallVec<[ValueId; 16]>,
     writes: Vec<Write>,

@@ -187,6 +187,10 @@ impl Trace {
         }
         let node = self.pending.graph.input(layout.dtype, &layout.shape);
         self.pending.inputs.push(slot);
+        if !self.is_replayable {
+            let version = self.slot(slot).version(py);
+            self.pending.versions.extend(version.map(|version| (slot, version)));
+        }
         if !is_copied {
             self.values[base].node = Some(node);
             self.pending.values.push(base);

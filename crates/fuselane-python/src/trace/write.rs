@@ -104,7 +104,7 @@ impl Trace {
         let from = &self.values[source];
         if fit != Fit::Assignment && from.dtype.kind() > to.dtype.kind() {
             return Err(DTypeError::new_err(format!(
-                "a {} result cannot be written to an array of {}",
+                "a result of {} cannot be written to an array of {}",
                 from.dtype, to.dtype
             )));
         }
