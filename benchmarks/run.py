@@ -50,15 +50,16 @@ def jax_peer(formula: Formula, tensors: tuple[torch.Tensor, ...], device: str) -
 
 
 def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
-    import numba
-    import numexpr
-
     peers = {"numpy": bound(functools.partial(formula.array, np), arrays)}
     if formula.scalar:
+        import numba
+
         signature = f"f4({', '.join(['f4'] * len(arrays))})"
         for target in ("cpu", "parallel"):
             peers[f"numba {target}"] = bound(numba.vectorize([signature], target=target)(formula.scalar), arrays)
     if formula.numexpr:
+        import numexpr
+
         peers["numexpr"] = bound(numexpr.evaluate, (formula.numexpr, dict(zip("ab", arrays, strict=False))))
     return peers
 

@@ -45,7 +45,8 @@ def compare(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
 def bandwidth(device: str) -> float:
     """Bytes read plus written per second, by an in-place update far larger than the caches."""
     values = torch.rand(1 << 28, device=device)
-    return 2 * values.nbytes / compare({"update": values.neg_})["update"]
+    # It is a ceiling, so the best of several tries counts: a slow one would flatter every verdict.
+    return 2 * values.nbytes / min(compare({"update": values.neg_})["update"] for _ in range(8))
 
 
 @functools.cache
