@@ -212,7 +212,6 @@ impl Emitter<'_> {
                 Binary::Xor => format!("xor.{bits}"),
                 Binary::ShiftLeft => return self.shift(&format!("shl.{bits}"), scalar, sources),
                 Binary::ShiftRight => return self.shift(&format!("shr.u{width}"), scalar, sources),
-                Binary::ShiftRightSigned => return self.shift(&format!("shr.{ty}"), scalar, sources),
                 Binary::Lesser | Binary::Greater => {
                     let order = if binary == Binary::Lesser { "lt" } else { "gt" };
                     let first_wins = self.compute(&format!("setp.{order}.{ty}"), Scalar::Bool, sources);

@@ -94,7 +94,6 @@ macro_rules! integer_operations {
                 Op::Binary(Binary::ShiftRight, ..) => {
                     lanes.two(|a: $ty, b| (a as $unsigned).wrapping_shr(b as u32) as $ty)
                 }
-                Op::Binary(Binary::ShiftRightSigned, ..) => lanes.two(|a: $ty, b| a.wrapping_shr(b as u32)),
                 _ => any_number!($ty, op, to, lanes),
             }
         }

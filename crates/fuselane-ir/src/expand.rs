@@ -11,7 +11,7 @@ pub struct Features {
     pub f32_min_max: bool,
     /// [`Op::Narrow`] to bfloat16.
     pub narrow_bf16: bool,
-    /// `Abs`, `Min`, `Max`, the signed shift and conversion to and from floats, on lanes of `I64`.
+    /// `Abs`, `Min`, `Max` and conversion to and from floats, on lanes of `I64`.
     pub wide_integers: bool,
     /// Masked access to cells of one or two bytes.
     pub narrow_masks: bool,
@@ -46,10 +46,6 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         Op::Unary(Unary::Abs, x) => val(x).lt(0).select(-val(x), val(x)),
         Op::Binary(Binary::Min, a, b) => val(a).lt(val(b)).select(val(a), val(b)),
         Op::Binary(Binary::Max, a, b) => val(a).lt(val(b)).select(val(b), val(a)),
-        Op::Binary(Binary::ShiftRightSigned, x, amount) => {
-            let sign = val(x).like(i64::MIN) >> val(amount);
-            ((val(x) >> val(amount)) ^ sign) - sign
-        }
         _ => return None,
     })
 }

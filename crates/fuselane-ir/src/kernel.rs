@@ -54,8 +54,6 @@ pub enum Binary {
     ShiftLeft,
     /// Fills with zeros.
     ShiftRight,
-    /// Fills with the sign.
-    ShiftRightSigned,
     /// `a * 2^b`, rounded once. `b` is a whole number, and `2^(b/2)` and `a * 2^(b/2)` are normal unless `b`
     /// is 0 or `a` is not finite. `b` may be NaN only if `a` is.
     Scale,

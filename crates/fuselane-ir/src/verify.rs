@@ -93,9 +93,7 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         Op::Unary(Unary::Sqrt, _)
         | Op::Binary(Binary::Div | Binary::Lesser | Binary::Greater | Binary::Scale, ..)
         | Op::Fma(..) => is_closed && is_float,
-        Op::Binary(Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned, ..) => {
-            is_closed && is_integer
-        }
+        Op::Binary(Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight, ..) => is_closed && is_integer,
         Op::Compare(_, a, b) => ty.scalar == Scalar::Bool && is_number_beside(a) && of(a) == of(b),
         Op::Any(mask) => of(mask).scalar == Scalar::Bool && ty == Type::uniform(Scalar::Bool),
         Op::Select(mask, a, b) => {

@@ -5,15 +5,12 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
+use crate::dispatch::Callee;
 use crate::errors::TraceError;
 use crate::host::{Memory, memory_of};
 use crate::trace::SharedTrace;
 use crate::traced::Traced;
-use crate::tree;
-
-type Object<'py> = Bound<'py, PyAny>;
-
-use crate::dispatch::Callee;
+use crate::tree::{self, Object};
 
 /// A function of `fuselane._tracing`, which holds the rare paths.
 pub fn helper<'py>(py: Python<'py>, name: &str) -> PyResult<Object<'py>> {

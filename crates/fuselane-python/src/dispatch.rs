@@ -4,14 +4,12 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
+use crate::breaks::break_out;
 use crate::errors::{FuselaneError, Unfusable};
 use crate::host::{Kind, Library};
-use crate::trace::SharedTrace;
-
-type Object<'py> = Bound<'py, PyAny>;
-
-use crate::breaks::break_out;
 use crate::spelling::Spelling;
+use crate::trace::SharedTrace;
+use crate::tree::Object;
 
 /// How the caller's library does it, on the real arguments.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
-use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::breaks::helper;
 use crate::errors::TraceError;
@@ -15,6 +15,7 @@ use crate::record::{self, Call};
 use crate::scope::{Fetched, Objects, Scope};
 use crate::settings::host_backend;
 use crate::signature::Signature;
+use crate::tree::{self, SplitKeywords};
 
 const MOST_SCOPES: usize = 8;
 
@@ -149,19 +150,8 @@ impl Fused {
         Ok(scope)
     }
 
-    #[allow(clippy::type_complexity)]
-    fn split_out<'py>(
-        &self,
-        keywords: Option<&Bound<'py, PyDict>>,
-    ) -> PyResult<(Option<Bound<'py, PyDict>>, Option<Bound<'py, PyAny>>)> {
-        let Some(keywords) = keywords else { return Ok((None, None)) };
-        let name = intern!(keywords.py(), "out");
-        let Some(out) = keywords.get_item(name)?.filter(|_| self.takes_out) else {
-            return Ok((Some(keywords.clone()), None));
-        };
-        let rest = keywords.copy()?;
-        rest.del_item(name)?;
-        Ok((Some(rest), Some(out).filter(|out| !out.is_none())))
+    fn split_out<'py>(&self, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<SplitKeywords<'py>> {
+        if self.takes_out { tree::split_out(keywords) } else { Ok((keywords.cloned(), None)) }
     }
 
     /// Inside another fused function, the body joins that trace. Proxies that have outlived theirs become arrays.

@@ -3,19 +3,16 @@
 use fuselane::DType;
 use fuselane_graph::{Number, Op};
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyTuple};
 use smallvec::SmallVec;
 
+use crate::breaks::helper;
 use crate::errors::Unfusable;
 use crate::host::{Kind, memory_of};
 use crate::trace::{Action, Fit, Input, SharedTrace};
 use crate::traced::Traced;
-
-type Object<'py> = Bound<'py, PyAny>;
-
-use crate::breaks::helper;
+use crate::tree::{self, Object};
 
 /// What a library's function, method or attribute means.
 ///
@@ -55,18 +52,13 @@ impl Spelling {
         arguments: &[Object<'py>],
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
-        let mut keywords = keywords.filter(|keywords| !keywords.is_empty()).cloned();
-        let mut target = arguments.first().filter(|_| self.is_in_place).cloned();
-        if let Some(given) = &keywords
-            && let Some(out) = given.get_item(intern!(given.py(), "out"))?
-        {
-            let rest = given.copy()?;
-            rest.del_item(intern!(given.py(), "out"))?;
-            keywords = Some(rest).filter(|rest| !rest.is_empty());
+        let (keywords, out) = tree::split_out(keywords)?;
+        let target = match out {
             // A ufunc's outputs come as a tuple.
-            target = Some(out.cast_exact::<PyTuple>().map_or(Ok(out.clone()), |outs| outs.get_item(0))?)
-                .filter(|out| !out.is_none());
-        }
+            Some(out) => Some(out.cast_exact::<PyTuple>().map_or(Ok(out.clone()), |outs| outs.get_item(0))?)
+                .filter(|out| !out.is_none()),
+            None => arguments.first().filter(|_| self.is_in_place).cloned(),
+        };
         let result = match (self.op, &self.adapter, arguments.first()) {
             (Some(op), _, Some(first)) if keywords.is_none() && takes(op, arguments.len()) => {
                 operate(first.py(), trace, Action::Apply(op), arguments)?

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use fuselane::engine::{Context, Placement, Program, Stream};
+use fuselane::engine::{Context, LEAST_SHARED_NANOS, Placement, Program, Stream};
 use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, Strides};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -16,9 +16,7 @@ use crate::gil::UnderGil;
 use crate::host::{Allocator, Kind, Library, Place, Threads};
 
 const MOST_PLANS: usize = 2048;
-/// Below this many nanoseconds, a kernel stays on the calling thread.
-const LEAST_SHARED_NANOS: f64 = 3e3;
-/// From this many up, other Python threads run meanwhile.
+/// From this many nanoseconds up, other Python threads run meanwhile.
 const LONG_NANOS: f64 = 30e3;
 
 /// A program, and the allocation of each of its fresh outputs.

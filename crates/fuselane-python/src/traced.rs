@@ -18,9 +18,8 @@ use crate::dispatch::{Callee, dispatch};
 use crate::host::{Kind, Library, memory_of};
 use crate::spelling::Spelling;
 use crate::trace::{SharedTrace, ValueId};
-use crate::tree;
+use crate::tree::{self, Object};
 
-type Object<'py> = Bound<'py, PyAny>;
 type Outcome<'py> = PyResult<Object<'py>>;
 type Keywords<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
 

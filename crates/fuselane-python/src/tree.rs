@@ -4,6 +4,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
+pub type Object<'py> = Bound<'py, PyAny>;
+
 /// Deeper nesting, as in a list that holds itself, counts as an opaque object.
 pub const MOST_DEPTH: usize = 32;
 
@@ -37,6 +39,19 @@ pub fn build<'py>(ty: &Bound<'py, PyType>, items: Vec<Bound<'py, PyAny>>) -> PyR
         return Ok(tuple.into_any());
     }
     ty.getattr_opt(intern!(py, "_make"))?.unwrap_or_else(|| ty.clone().into_any()).call1((tuple,))
+}
+
+/// A call's keywords without `out`, and the value of that.
+pub type SplitKeywords<'py> = (Option<Bound<'py, PyDict>>, Option<Object<'py>>);
+
+/// Takes `out` from a call's keywords, without changing the caller's dict. `out=None` counts as none.
+pub fn split_out<'py>(keywords: Option<&Bound<'py, PyDict>>) -> PyResult<SplitKeywords<'py>> {
+    let Some(keywords) = keywords.filter(|keywords| !keywords.is_empty()) else { return Ok((None, None)) };
+    let name = intern!(keywords.py(), "out");
+    let Some(out) = keywords.get_item(name)? else { return Ok((Some(keywords.clone()), None)) };
+    let rest = keywords.copy()?;
+    rest.del_item(name)?;
+    Ok((Some(rest).filter(|rest| !rest.is_empty()), Some(out).filter(|out| !out.is_none())))
 }
 
 pub fn are_same(one: &[Bound<'_, PyAny>], other: &[Bound<'_, PyAny>]) -> bool {

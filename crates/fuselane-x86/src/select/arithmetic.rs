@@ -124,7 +124,6 @@ impl Selector<'_> {
         let by_constant = match binary {
             Binary::ShiftLeft => Some(op::LEFT_BY),
             Binary::ShiftRight => Some(op::RIGHT_BY),
-            Binary::ShiftRightSigned => Some(op::RIGHT_SIGNED_BY),
             _ => None,
         };
         if let Some((opcodes, amount)) = by_constant.zip(self.constant_bits(b)) {
@@ -150,7 +149,6 @@ impl Selector<'_> {
             Binary::Xor => op::XOR,
             Binary::ShiftLeft => op::LEFT,
             Binary::ShiftRight => op::RIGHT,
-            Binary::ShiftRightSigned => op::RIGHT_SIGNED,
             Binary::Scale => op::SCALE,
             Binary::MulHigh => return None,
         };

@@ -17,7 +17,7 @@ use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
 
 /// No executor gains from a second thread on less work than this, in nanoseconds.
-const LEAST_SHARED_NANOS: f64 = 3e3;
+pub const LEAST_SHARED_NANOS: f64 = 3e3;
 const LINE: usize = 64;
 /// How many bytes ahead a kernel prefetches.
 const LEAD: usize = 2048;

@@ -15,7 +15,7 @@ mod threads;
 #[cfg(target_arch = "x86_64")]
 mod transpose;
 
-pub use cpu::warm_up;
+pub use cpu::{LEAST_SHARED_NANOS, warm_up};
 pub use fuselane_cuda::Stream;
 pub use memory::overlaps;
 pub use program::{Context, Placement, Program};
