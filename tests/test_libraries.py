@@ -13,6 +13,7 @@ from support import DTYPES, sample
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 NUMPY_DTYPES = [np.bool_, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
@@ -182,6 +183,13 @@ def test_tools_that_record_operations_see_the_plain_function():
     recorded = [make_fx(outer)(torch.zeros(2)), torch.compile(outer, backend="eager")]
     recorded += [torch.jit.trace(outer, torch.zeros(2))] if hasattr(torch.jit, "trace") else []
     assert [function(torch.ones(2)).tolist() for function in recorded] == [[7, 7]] * len(recorded)
+
+
+def test_explain_under_a_dispatch_mode_changes_nothing():
+    x = torch.ones(2)
+    with FlopCounterMode(display=False):
+        explanation = fl.fuse(lambda x: x.mul_(3), strict=True).explain(x)
+    assert (len(explanation.kernels), x.tolist()) == (1, [1, 1])
 
 
 def test_inference_mode():

@@ -90,7 +90,8 @@ impl Fused {
             return self.call_on_proxies(arguments, keywords, report);
         }
 
-        if signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch)
+        if report.is_none()
+            && signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch)
             && Library::get(py, Kind::Torch)?.is_observed(py)?
         {
             let (keywords, out) = self.split_out(keywords)?;
