@@ -8,23 +8,23 @@ after each rounding, so that they make up for it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import mpmath as mp
 
-mp.mp.prec = 200
-GRID = 1500
+mp.mp.prec = 400
+GRID = 700
+BITS = (24, 53)
 Function = Callable[[mp.mpf], mp.mpf]
 
 
-@dataclass
-class Fit:
+class Fit(NamedTuple):
     name: str
     meaning: str
     target: Function
     weight: Function
-    interval: tuple[mp.mpf, mp.mpf]
-    terms: dict[int, int]  # by significand bits
+    # By significand bits: the number of terms, and the ends of the interval.
+    forms: dict[int, tuple[int, mp.mpf, mp.mpf]]
 
 
 def remez(points: list[mp.mpf], targets: list[mp.mpf], weights: list[mp.mpf], powers: range) -> list[mp.mpf]:
@@ -67,34 +67,145 @@ def rounded(value: mp.mpf, bits: int) -> mp.mpf:
 
 def derive(fit: Fit, bits: int) -> tuple[list[mp.mpf], mp.mpf]:
     """The coefficients, lowest degree first, and the largest relative error that they leave."""
-    low, high = fit.interval
+    terms, low, high = fit.forms[bits]
     points = [low + (high - low) * (1 - mp.cospi(mp.mpf(2 * i + 1) / (2 * GRID))) / 2 for i in range(GRID)]
     residuals, weights = [fit.target(x) for x in points], [fit.weight(x) for x in points]
     coefficients = []
-    for degree in range(fit.terms[bits]):
-        coefficients.append(rounded(remez(points, residuals, weights, range(degree, fit.terms[bits]))[0], bits))
+    for degree in range(terms):
+        coefficients.append(rounded(remez(points, residuals, weights, range(degree, terms))[0], bits))
         residuals = [r - coefficients[-1] * x**degree for x, r in zip(points, residuals, strict=True)]
     return coefficients, max(abs(r * w) for r, w in zip(residuals, weights, strict=True))
+
+
+def fit(name: str, meaning: str, target: Function, weight: Function, ends: Any, terms: tuple[int, int]) -> Fit:
+    """`ends` is an interval, or a list with one for each type."""
+    intervals = ends if isinstance(ends, list) else [ends, ends]
+    return Fit(
+        name,
+        meaning,
+        target,
+        weight,
+        {bits: (count, *map(mp.mpf, interval)) for bits, count, interval in zip(BITS, terms, intervals, strict=True)},
+    )
+
+
+def odd(name: str, function: Function, end: mp.mpf, terms: tuple[int, int]) -> Fit:
+    def tail(s: mp.mpf) -> mp.mpf:
+        return (function(mp.sqrt(s)) / mp.sqrt(s) - 1) / s
+
+    meaning = f"{name.lower()}(x) = x + x^3 P(x^2), for |x| <= {mp.nstr(end, 4)}"
+    return fit(name, meaning, tail, lambda s: s / (1 + s * tail(s)), (0, end**2), terms)
+
+
+def relative(name: str, meaning: str, target: Function, ends: Any, terms: tuple[int, int]) -> Fit:
+    return fit(name, meaning, target, lambda x: 1 / target(x), ends, terms)
+
+
+def asymptotic(name: str, meaning: str, tail: Function, share: Function, start: int, terms: tuple[int, int]) -> Fit:
+    """A polynomial in 1 / x^2. `share` is its factor over the function's value."""
+    return fit(
+        name,
+        f"{meaning}, for x >= {start}",
+        lambda s: tail(1 / mp.sqrt(s)),
+        lambda s: share(1 / mp.sqrt(s)),
+        (mp.mpf(10) ** -8, mp.mpf(start) ** -2),
+        terms,
+    )
 
 
 def exp_tail(r: mp.mpf) -> mp.mpf:
     return (mp.expm1(r) - r) / r**2
 
 
-def tanh_tail(s: mp.mpf) -> mp.mpf:
-    return (mp.tanh(mp.sqrt(s)) / mp.sqrt(s) - 1) / s
+def log_of(u: mp.mpf) -> mp.mpf:
+    return 2 * mp.atanh(u / 2)
+
+
+def log_tail(s: mp.mpf) -> mp.mpf:
+    return ((log_of(mp.sqrt(s)) / mp.sqrt(s) - 1) / s - mp.mpf(1) / 12) / s
+
+
+def atan_tail(s: mp.mpf) -> mp.mpf:
+    return ((mp.atan(mp.sqrt(s)) / mp.sqrt(s) - 1) / s + mp.mpf(1) / 3) / s
+
+
+def scaled_erfc(q: mp.mpf) -> mp.mpf:
+    x = 2 / (q + 0.5) - 2
+    return mp.erfc(x) * mp.exp(x * x) / (q + 0.5)
+
+
+def stirling_tail(x: mp.mpf) -> mp.mpf:
+    return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
 
 
 HALF_LN2 = mp.log(2) / 2 * mp.mpf("1.0001")
-TANH_LIMIT = mp.mpf("0.625")
+TANH_LIMIT, ERF_LIMIT = mp.mpf("0.625"), mp.mpf("0.921875")
+# Large angles round their quadrant inexactly, which leaves a little more than an eighth of a turn.
+EIGHTH_TURN = mp.pi / 4 * mp.mpf("1.02")
+LOG_END = 2 * (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1) * mp.mpf("1.0001")
 FITS = [
-    Fit("EXP", "exp(r) = 1 + r + r^2 P(r), for |r| <= ln(2) / 2", exp_tail, lambda r: r**2 / mp.exp(r),
-        (-HALF_LN2, HALF_LN2), {24: 5, 53: 10}),
-    Fit("EXPM1", "expm1(r) = r + r^2 P(r), for |r| <= ln(2) / 2", exp_tail, lambda r: r**2 / mp.expm1(r),
-        (-HALF_LN2, HALF_LN2), {24: 6, 53: 11}),
-    Fit("TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= TANH_LIMIT", tanh_tail, lambda s: s / (1 + s * tanh_tail(s)),
-        (mp.mpf(0), TANH_LIMIT**2), {24: 5, 53: 12}),
+    fit("EXP", "exp(r) = 1 + r + r^2 P(r), for |r| <= ln(2) / 2", exp_tail, lambda r: r**2 / mp.exp(r),
+        (-HALF_LN2, HALF_LN2), (5, 10)),
+    fit("EXPM1", "expm1(r) = r + r^2 P(r), for |r| <= ln(2) / 2", exp_tail, lambda r: r**2 / mp.expm1(r),
+        (-HALF_LN2, HALF_LN2), (6, 11)),
+    fit("EXP2", "2^r = 1 + r P(r), for |r| <= 1/2", lambda r: (2**r - 1) / r, lambda r: r / 2**r,
+        (-0.5, 0.5), (6, 11)),
+    odd("TANH", mp.tanh, TANH_LIMIT, (5, 12)),
+    odd("SINH", mp.sinh, mp.mpf(1), (4, 7)),
+    odd("LOG", log_of, LOG_END, (3, 7))._replace(meaning="log((2 + u) / (2 - u)) = u + u^3 P(u^2), for |u| <= 0.3432"),
+    fit("LOG_FINE", "log((2 + u) / (2 - u)) = u + u^3 / 12 + u^5 P(u^2)", log_tail, lambda s: s * s,
+        (0, LOG_END**2), (3, 8)),
+    odd("SIN", mp.sin, EIGHTH_TURN, (3, 6)),
+    fit("COS", "cos(x) = 1 + x^2 P(x^2), for |x| <= 0.8", lambda s: (mp.cos(mp.sqrt(s)) - 1) / s,
+        lambda s: s / mp.cos(mp.sqrt(s)), (0, EIGHTH_TURN**2), (4, 7)),
+    odd("ASIN", mp.asin, mp.mpf(0.5), (5, 12)),
+    odd("ATAN", mp.atan, mp.mpf(1), (8, 21)),
+    fit("ATAN_FINE", "atan(x) = x - x^3 / 3 + x^5 P(x^2), for |x| <= 0.2", atan_tail, lambda s: s * s,
+        (0, 0.04), (4, 8)),
+    fit("ERF", "erf(x) = x + x P(x^2), for |x| <= ERF_LIMIT", lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s) - 1,
+        lambda s: mp.sqrt(s) / mp.erf(mp.sqrt(s)), (0, ERF_LIMIT**2), (6, 12)),
+    fit("LOG_ERFC", "erf(x) = 1 - exp(P(x - 1)), from ERF_LIMIT to 4 or 6", lambda t: mp.log(mp.erfc(t + 1)),
+        lambda t: max(mp.erfc(t + 1) / mp.erf(t + 1), mp.mpf(10) ** -15),
+        [(ERF_LIMIT - 1, 3), (ERF_LIMIT - 1, 5)], (7, 19)),
+    relative("ERFC", "erfc(x) = exp(-x^2) u P(u - 1/2), where u = 2 / (x + 2), until it underflows", scaled_erfc,
+        [(2 / 12.5 - 0.5, 0.5), (2 / 29.5 - 0.5, 0.5)], (11, 27)),
+    relative("LGAMMA_LOW", "lgamma(1 + t) = t (t - 1) P(t - 1/2), for 0 <= t <= 1",
+        lambda q: mp.loggamma(q + 1.5) / (q * q - 0.25), (-0.5, 0.5), (11, 23)),
+    relative("LGAMMA_HIGH", "lgamma(2 + t) = t P(t - 1/2), for 0 <= t <= 1",
+        lambda q: mp.loggamma(q + 2.5) / (q + 0.5), (-0.5, 0.5), (8, 17)),
+    asymptotic("STIRLING", "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x", stirling_tail,
+        lambda x: 1 / x / mp.loggamma(x), 8, (2, 6)),
+    asymptotic("DIGAMMA", "digamma(x) = log(x) - 1 / (2 x) + P(1 / x^2) / x^2",
+        lambda x: (mp.digamma(x) - mp.log(x) + 0.5 / x) * x * x, lambda x: x**-2 / mp.digamma(x), 8, (2, 6)),
+    asymptotic("TRIGAMMA", "trigamma(x) = 1 / x + 1 / (2 x^2) + P(1 / x^2) / x^3",
+        lambda x: (mp.psi(1, x) - 1 / x - 0.5 / x**2) * x**3, lambda x: x**-2, 8, (3, 7)),
 ]  # fmt: skip
+# Each is written as a sum. The numbers say how many bits each term leaves unused, in float32 and float64.
+SUMS = {
+    "LN2": ("ln(2)", mp.log(2), [(0, 0), (0, 0)]),
+    "LN2_SHORT": ("ln(2), whose first term has an exact product with any exponent", mp.log(2), [(8, 11), (0, 0)]),
+    "LOG2_E": ("1 / ln(2)", 1 / mp.log(2), [(0, 0), (0, 0)]),
+    "LOG10_E": ("1 / ln(10)", 1 / mp.log(10), [(0, 0), (0, 0)]),
+    "HALF_PI": ("pi / 2", mp.pi / 2, [(0, 0), (0, 0), (0, 0)]),
+    "SQRT_HALF": ("sqrt(1 / 2)", mp.sqrt(0.5), [(0, 0), (0, 0)]),
+    "THIRD": ("1 / 3", mp.mpf(1) / 3, [(0, 0), (0, 0)]),
+}
+
+
+def terms_of(value: mp.mpf, precisions: list[int]) -> list[mp.mpf]:
+    terms: list[mp.mpf] = []
+    for bits in precisions:
+        terms.append(rounded(value - sum(terms), bits))
+    return terms
+
+
+def turn_words() -> str:
+    """1 / (2 pi) in binary, far enough to reduce the largest float64."""
+    with mp.workprec(1400):
+        digits = int(mp.ldexp(1 / (2 * mp.pi), 64 * 19))
+    words = "".join(f"    {digits >> 64 * place & 2**64 - 1:#018x},\n" for place in range(19, -1, -1))
+    comment = "/// `1 / (2 pi)`, from its integer part on."
+    return f"\n{comment}\n#[rustfmt::skip]\npub const TURNS_PER_RADIAN: [u64; 20] = [\n{words}];"
 
 
 def table(name: str, comment: str, single: list[mp.mpf], double: list[mp.mpf]) -> str:
@@ -108,13 +219,15 @@ def table(name: str, comment: str, single: list[mp.mpf], double: list[mp.mpf]) -
 def main() -> None:
     print("//! Written by `scripts/coefficients.py`. Coefficients run from the lowest degree up.\n")
     print("#![allow(clippy::approx_constant)]\n\nuse super::Table;\n")
-    print(f"pub const TANH_LIMIT: f64 = {float(TANH_LIMIT)!r};")
-    ln2 = [[rounded(mp.log(2), bits), rounded(mp.log(2) - rounded(mp.log(2), bits), bits)] for bits in (24, 53)]
-    print(table("LN2", "/// ln(2), as a rounded value and what that leaves.", *ln2))
-    for fit in FITS:
-        (single, error32), (double, error64) = derive(fit, 24), derive(fit, 53)
+    print(f"pub const TANH_LIMIT: f64 = {float(TANH_LIMIT)!r};\npub const ERF_LIMIT: f64 = {float(ERF_LIMIT)!r};")
+    print(turn_words())
+    for name, (meaning, value, unused) in SUMS.items():
+        forms = [terms_of(value, [bits - spare[k] for spare in unused]) for k, bits in enumerate(BITS)]
+        print(table(name, f"/// The terms of {meaning}.", *forms))
+    for wanted in FITS:
+        (single, error32), (double, error64) = (derive(wanted, bits) for bits in BITS)
         errors = f"Relative error: {float(error32):.1e} in float32, {float(error64):.1e} in float64."
-        print(table(fit.name, f"/// `{fit.meaning}`.\n/// {errors}", single, double))
+        print(table(wanted.name, f"/// `{wanted.meaning}`.\n/// {errors}", single, double))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,12 @@ from fuselane import _native
 
 HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [*HALVES, torch.float32, torch.float64]
-INTEGERS = [torch.int32, torch.int64]
+COMPLEX = [torch.complex32, torch.complex64, torch.complex128]
+# Those that torch has kernels for.
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+ALL_INTEGERS = [*INTEGERS, torch.uint16, torch.uint32, torch.uint64]
 DTYPES = [torch.bool, *INTEGERS, *FLOATS]
+ALL_DTYPES = [torch.bool, *ALL_INTEGERS, *FLOATS, *COMPLEX]
 # One element, a vector body with a tail, and many bodies.
 LENGTHS = [1, 33, 1000]
 
@@ -51,12 +55,27 @@ def counting():
     grown.update({name: now - then for name, now, then in zip(before._fields, fl.stats(), before, strict=True)})
 
 
+def wrapped(value, dtype):
+    limits = torch.iinfo(dtype)
+    return (value - limits.min) % 2**limits.bits + limits.min
+
+
+def any_bits(dtype, *shape):
+    """Values of every magnitude."""
+    if dtype == torch.bool:
+        return sample(dtype, *shape)
+    return torch.randint(256, (*shape, dtype.itemsize), dtype=torch.uint8).view(dtype).reshape(shape)
+
+
 def specials(dtype):
     if dtype == torch.bool:
         return torch.tensor([False, True])
-    if dtype in INTEGERS:
+    if dtype in ALL_INTEGERS:
         limits = torch.iinfo(dtype)
-        return torch.tensor([0, 1, -1, 2, -7, limits.min, limits.max, limits.min + 1, 2**24 + 1], dtype=dtype)
+        values = [0, 1, -1, 2, -7, limits.min, limits.max, limits.min + 1, limits.max // 2 + 1, 2**24 + 1]
+        return torch.tensor([wrapped(value, dtype) for value in values], dtype=dtype)
+    if dtype in COMPLEX:
+        return torch.view_as_complex(torch.cartesian_prod(*[specials(dtype.to_real())] * 2))
     limits = torch.finfo(dtype)
     magnitudes = [0.0, 0.5, 1.0, 2.5, limits.max, limits.tiny, limits.tiny * limits.eps, math.inf]
     return torch.tensor([*magnitudes, *(-value for value in magnitudes), math.nan], dtype=torch.float64).to(dtype)
@@ -65,8 +84,10 @@ def specials(dtype):
 def sample(dtype, *shape):
     if dtype == torch.bool:
         return torch.rand(shape) < 0.5
-    if dtype in INTEGERS:
-        return torch.randint(-100, 100, shape, dtype=dtype)
+    if dtype in ALL_INTEGERS:
+        return torch.randint(-100, 100, shape).to(dtype)
+    if dtype in COMPLEX:
+        return torch.view_as_complex(sample(dtype.to_real(), *shape, 2))
     return (3 * torch.randn(shape, dtype=torch.float64)).to(dtype)
 
 
@@ -81,15 +102,22 @@ def mixed(dtype, count, operands):
 def assert_same(actual, expected):
     """The same type, shape and bits; only a NaN's sign and payload are free."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.is_complex():
+        actual, expected = (torch.view_as_real(side.resolve_conj()) for side in (actual, expected))
+    if not expected.is_floating_point():
+        assert actual.tolist() == expected.tolist() if actual.numel() < 10_000 else torch.equal(actual, expected)
+        return
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
-    if expected.is_floating_point():
-        assert torch.equal(actual.signbit() | actual.isnan(), expected.signbit() | expected.isnan())
+    assert torch.equal(actual.signbit() | actual.isnan(), expected.signbit() | expected.isnan())
 
 
-def ulps(actual, exact):
-    """The error of each element, in units in the last place of `actual`'s type. `exact` is float64."""
+def ulps(actual, exact, scale=None):
+    """The error of each element, in units in the last place of `actual`'s type. `exact` is float64.
+
+    The places are those of `scale` where that is larger.
+    """
     limits = torch.finfo(actual.dtype)
-    exponent = torch.frexp(exact.abs().clamp(limits.tiny, limits.max)).exponent - 1
+    exponent = torch.frexp(exact.abs().clamp(min=0 if scale is None else scale).clamp(limits.tiny, limits.max)).exponent - 1
     error = (actual.double() - exact).abs() / torch.ldexp(torch.full_like(exact, limits.eps), exponent)
     agrees = (actual.isnan() & exact.isnan()) | (actual.isinf() & (actual == exact.to(actual.dtype)))
     return torch.where(agrees, 0, error).nan_to_num(math.inf)

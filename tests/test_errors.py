@@ -32,7 +32,7 @@ def read_only():
         (np.zeros(4), fl.ShapeError, r"shape \[3\] cannot be written to an array of shape \[4\]"),
         (np.zeros(3, np.int32), fl.DTypeError, "a result of float64 cannot be written to an array of int32"),
         (np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,)), fl.OutputError, "share memory"),
-        (np.zeros(3, np.complex128), fl.OutputError, "an array of complex128"),
+        (np.zeros(3, np.longdouble), fl.OutputError, "an array of float128"),
         (torch.zeros(3), fl.OutputError, "different libraries"),
         (0.0, fl.OutputError, "not an array"),
     ],
@@ -66,29 +66,6 @@ def test_a_result_too_large_to_count_or_to_allocate():
         fl.fuse(lambda x: x[:, None] * x)(x)
     with pytest.raises(MemoryError):
         fl.fuse(lambda x: x[:, None] * x[: 2**12])(x)
-
-
-def test_a_gradient_is_never_dropped_silently():
-    weight = torch.ones(3, requires_grad=True)
-    for fused, arguments in ((fl.fuse(torch.exp), (weight,)), (fl.fuse(lambda x: x * weight), (torch.ones(3),))):
-        with torch.no_grad():
-            assert not fused(*arguments).requires_grad
-        with pytest.raises(fl.GradientError, match="requires a gradient"):
-            fused(*arguments)
-
-
-@pytest.mark.parametrize("body", [lambda x: x * 2, lambda x: x @ x])
-def test_a_custom_autograd_function_never_loses_its_gradient(body):
-    class Inside(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: body(x))
-
-    class Around(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: fl.fuse(body)(x))
-
-    x = torch.ones(3, requires_grad=True)
-    assert Around.apply(x).requires_grad
-    with pytest.raises(fl.GradientError, match=r"autograd\.Function"):
-        fl.fuse(Inside.apply)(x)
 
 
 def test_gradients_may_be_turned_off_inside():

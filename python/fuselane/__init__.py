@@ -1,6 +1,8 @@
 """Turns torch and NumPy code into single fused kernels, at run time, for CPU vector units and NVIDIA GPUs."""
 
-from . import _native
+from typing import TYPE_CHECKING, Any
+
+from . import _native, _operations
 from ._errors import DeviceError, DTypeError, FuselaneError, GradientError, OutputError, ShapeError, TraceError
 from ._explain import Break, Explanation, Kernel
 from ._fuse import FusedFunction, fuse
@@ -29,3 +31,9 @@ __all__ = [
     "stats",
     "synchronize",
 ]
+__all__ += _operations.ALL
+globals().update(_operations.ALL)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> FusedFunction[Any]: ...

@@ -15,8 +15,18 @@ from typing import Any
 from . import _native
 from ._bytecode import Use, usage_of
 from ._guards import MISSING, Guards, Maker, Place
-from ._libraries import loaded_adapters
-from ._purity import is_array, is_constant, is_library_code, is_module, is_pure, refuses_proxies, traceable_form
+from ._libraries import NAMES, loaded_adapters
+from ._purity import (
+    is_array,
+    is_constant,
+    is_library_code,
+    is_module,
+    is_pure,
+    may_hold_arrays,
+    refuses_proxies,
+    traceable_form,
+    traced_factory,
+)
 from ._rebuilding import Makers, Surroundings, call_maker, function_maker, object_maker
 
 MOST_FETCHES = 1000
@@ -37,6 +47,8 @@ class Analysis(Guards):
     def __init__(self) -> None:
         super().__init__()
         self.open_because: str | None = None
+        # It reaches something that may hold arrays which no fetch finds.
+        self.is_blind = False
         # A callee that takes only real arrays, and one that does unless the function is rebuilt.
         self.refuser: str | None = None
         self.replaced_refuser: str | None = None
@@ -49,25 +61,30 @@ class Analysis(Guards):
         # What the call's own objects become, by position or keyword.
         self.replaced_arguments: dict[int | str, Maker] = {}
 
-    def open(self, reason: str) -> None:
+    def open(self, reason: str, is_blind: bool = True) -> None:
         self.open_because = self.open_because or reason
+        self.is_blind |= is_blind
 
     def visit(self, place: Place, use: Use, name: str, given: Given | None = None) -> Maker | None:
         """Guards a value for these uses. `given` holds the objects that it is called with, if it is the callee."""
         value = place.value
         if value is MISSING or len(self.fetches) + self.visits > MOST_FETCHES:
-            self.open(f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values")
+            self.open(
+                f"reads `{name}`, which is not defined" if value is MISSING else "reaches too many values",
+                value is not MISSING,
+            )
             return None
         if is_pure(value):
             self.pin(place)
             for key in use.attributes:
-                self.open(f"reads an attribute of `{name}`")
+                self.open(f"reads an attribute of `{name}`", is_blind=False)
                 if refuses_proxies(getattr(value, key, None)):
                     self.refuser = f"{name}.{key}"
             if traceable := traceable_form(value):
                 self.replaced_refuser = name
+            if traceable := traceable or traced_factory(value):
                 return Place(traceable).maker()
-        elif use.is_bare and refuses_proxies(value):
+        elif (use.is_bare or "apply" in use.attributes) and refuses_proxies(value):
             self.pin(place)
             self.open(f"calls `{name}`, which takes only real arrays")
             self.refuser = name
@@ -105,10 +122,13 @@ class Analysis(Guards):
         makers = {key: self.visit_member(place, key, inner, f"{name}.{key}") for key, inner in use.attributes.items()}
         if use.is_bare:
             self.passed_around.append(place.value)
+            self.is_blind |= type(place.value) is ModuleType and may_hold_arrays(place.value)
             if type(place.value) is not ModuleType:
                 makers["__call__"] = self.visit_call(place, name, given)
-            elif place.value.__name__ == "cupy":
-                forms = {key: traceable_form(member) for key, member in vars(place.value).items()}
+            elif place.value.__name__ in NAMES:
+                forms = {
+                    key: traceable_form(member) or traced_factory(member) for key, member in vars(place.value).items()
+                }
                 makers.update({key: Place(form).maker() for key, form in forms.items() if form})
         return object_maker(place.maker(), makers)
 
@@ -140,7 +160,7 @@ class Analysis(Guards):
         ):
             return self.visit(self.fetch(place, key, True), use, name)
         else:
-            self.open(f"reads `{name}`, which runs code")
+            self.open(f"reads `{name}`, which runs code", may_hold_arrays(value))
         return None
 
     def visit_call(self, place: Place, name: str, given: Given | None) -> Maker | None:
@@ -150,7 +170,9 @@ class Analysis(Guards):
         if not isinstance(call, FunctionType) or any(
             static_lookup(cls, method) is not static_lookup(object, method) for method in CONTAINER_METHODS
         ):
-            self.open(f"{'calls' if callable(value) else 'uses'} `{name}`, which may have effects")
+            self.open(
+                f"{'calls' if callable(value) else 'uses'} `{name}`, which may have effects", may_hold_arrays(value)
+            )
             return None
         if not is_module(value):
             return self.visit_member(place, "__call__", BARE, name, given)
@@ -172,7 +194,7 @@ class Analysis(Guards):
             self.recursive.add(function)
             return None
         if is_library_code(function) or self.under_way.count(function) > 1 or len(self.under_way) > MOST_DEPTH:
-            self.open(f"calls `{name}`, which may have effects")
+            self.open(f"calls `{name}`, which may have effects", may_hold_arrays(owner.value if owner else function))
             return None
         # Code that is reached along many paths would be visited once for each.
         self.visits += 1
@@ -180,7 +202,7 @@ class Analysis(Guards):
         code = self.pin(self.fetch(place, "__code__", True)).value
         usage = usage_of(code)
         if usage.effect:
-            self.open(usage.effect)
+            self.open(usage.effect, usage.looks_up_names)
         self.loose |= usage.loose
         self.under_way.append(function)
 
@@ -246,7 +268,7 @@ class Analysis(Guards):
                 is_own = name in getattr(value, "__dict__", ())
                 if is_own and type(value) is ModuleType:
                     maker = self.visit_member(Place(value), name, BARE, f"{value.__name__}.{name}")
-                    is_watched = not maker or value.__name__ == "cupy"
+                    is_watched = not maker or value.__name__ in NAMES
                 else:
                     is_vocabulary = any(name in adapter.VOCABULARY for adapter in loaded_adapters())
                     is_watched = not is_own and (is_vocabulary or name not in dir(value))
@@ -260,7 +282,8 @@ class Analysis(Guards):
 def analyse(
     function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None, objects: list[int | str]
 ) -> tuple[Any, ...]:
-    """The fetches; why the function is open; a callee that keeps it from being traced; and what rebuilds the call."""
+    """The fetches; why the function is open; a callee that keeps it from being traced; whether it may reach
+    arrays unseen; and what rebuilds the call."""
     analysis = Analysis()
     sources = {int: Place(arguments, "arguments"), str: Place(keywords, "keywords")}
     given: Given = {key: analysis.fetch(sources[type(key)], key) for key in objects}
@@ -273,9 +296,9 @@ def analyse(
 
     fetches = list(map(tuple, analysis.fetches))
     if analysis.open_because:
-        return fetches, analysis.open_because, analysis.refuser or analysis.replaced_refuser, None
+        return fetches, analysis.open_because, analysis.refuser or analysis.replaced_refuser, analysis.is_blind, None
     rebuild = call_maker(make_function or Place(function).maker(), replaced) if make_function or replaced else None
-    return fetches, None, None, rebuild
+    return fetches, None, None, analysis.is_blind, rebuild
 
 
 def has_parameter(function: Any, name: str) -> bool:

@@ -44,6 +44,7 @@ class Usage:
         # Attributes that are read from computed values.
         self.loose: set[str] = set()
         self.effect: str | None = None
+        self.looks_up_names = False
         self._scan(code, {*code.co_varnames, *code.co_cellvars, *code.co_freevars})
         if self.assigned & set(code.co_freevars):
             self.effect = "assigns to a variable of its closure"
@@ -75,6 +76,7 @@ class Usage:
                         chain = self.variables.setdefault(variable, Use())
             elif name in EFFECTS:
                 self.effect = EFFECTS[name]
+                self.looks_up_names |= name in ("IMPORT_NAME", "LOAD_NAME")
         for constant in code.co_consts:
             if isinstance(constant, CodeType):
                 self._scan(constant, own & set(constant.co_freevars))

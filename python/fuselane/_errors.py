@@ -38,7 +38,7 @@ class OutputError(FuselaneError, ValueError):
 
 
 class GradientError(FuselaneError):
-    """An input requires a gradient."""
+    """A gradient cannot be computed."""
 
     __module__ = "fuselane"
 

@@ -7,7 +7,10 @@ from ._libraries import adapter_of
 
 
 class Kernel(NamedTuple):
-    """One pass over memory. `code` is its x86 assembly or PTX, and `ir` the form that these are made from."""
+    """One pass over memory. `code` is its x86 assembly or PTX, and `ir` the form that these are made from.
+
+    `reasons` names each value that it stores for a later kernel, and says why the two are not one.
+    """
 
     name: str
     backend: str
@@ -17,11 +20,13 @@ class Kernel(NamedTuple):
     schedule: str
     ir: str
     code: str
+    reasons: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        reasons = "".join(f"{reason}\n" for reason in self.reasons)
         return (
             f"kernel {self.name} on {self.backend}, shape {self.shape}: reads {self.bytes_read} bytes, "
-            f"writes {self.bytes_written}\nschedule: {self.schedule}\n{self.code}"
+            f"writes {self.bytes_written}\n{reasons}schedule: {self.schedule}\n{self.code}"
         )
 
 

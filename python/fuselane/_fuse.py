@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from . import _analysis, _native, _tracing
@@ -28,7 +28,8 @@ class FusedFunction(_native.Fused, Generic[Result]):
     __module__ = "fuselane"
 
     def __new__(cls, function: Callable[..., Result], strict: bool = False) -> FusedFunction[Result]:
-        fused = super().__new__(cls, function, strict, not _analysis.has_parameter(function, "out"))
+        is_operation = getattr(function, "__module__", None) == "fuselane" and isinstance(function, FunctionType)
+        fused = super().__new__(cls, function, strict, not _analysis.has_parameter(function, "out"), is_operation)
         functools.update_wrapper(fused, function, updated=())
         return fused
 

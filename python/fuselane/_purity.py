@@ -5,15 +5,34 @@ import functools
 import math
 import operator
 import sys
-from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodDescriptorType, MethodType, NoneType
+from types import (
+    BuiltinFunctionType,
+    EllipsisType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any
 
 from ._libraries import NAMES, loaded_adapters
 
 CONSTANT_TYPES = (NoneType, bool, int, float, complex, str, bytes, range, EllipsisType)
-BUILTINS = """abs all any bool dict divmod enumerate float int isinstance len list map max min pow range reversed round
+BUILTINS = """abs all any bool complex dict divmod enumerate float int isinstance len list map max min pow range reversed round
 slice sorted sum tuple zip"""
 OPERATORS = "add sub mul truediv floordiv mod pow neg and_ or_ xor invert eq ne lt le gt ge"
+INTROSPECTION = ("globals", "locals", "vars", "eval", "exec", "__import__", "_getframe", "sys", "gc", "inspect")
+SELF_CONTAINED = (
+    "random.",
+    "_random.",
+    "logging.",
+    "numpy.random.",
+    "numpy.ufunc",
+    "numpy._Array",
+    "torch._C.",
+    "_cython",
+)
 PURE_IDS = {
     id(function)
     for function in (
@@ -50,6 +69,28 @@ def traceable_form(function: Any) -> Any:
     return next(filter(None, (adapter.REDIRECTED.get(id(function)) for adapter in loaded_adapters())), None)
 
 
+def traced_factory(function: Any) -> Any:
+    """For a function that makes an array from numbers, and so would meet no proxy, one that makes a proxy."""
+    return next(filter(None, (adapter.TRACED_FACTORIES.get(id(function)) for adapter in loaded_adapters())), None)
+
+
+def may_hold_arrays(value: Any) -> bool:
+    """Whether code could get at a user's arrays through it. The libraries' functions and generators lead to none."""
+    if isinstance(value, BuiltinFunctionType | MethodType) and not isinstance(value.__self__, ModuleType | NoneType):
+        return may_hold_arrays(value.__self__)
+    if isinstance(value, BuiltinFunctionType | ModuleType | type):
+        module = value.__name__ if isinstance(value, ModuleType) else value.__module__ or "torch"
+        return value.__name__ in INTROSPECTION or not _is_known_package(module)
+    if isinstance(value, FunctionType):
+        return bool(value.__closure__) or not is_library_code(value)
+    return not f"{type(value).__module__}.{type(value).__name__}".startswith(SELF_CONTAINED)
+
+
+def is_autograd_function(value: Any) -> bool:
+    torch, owner = sys.modules.get("torch"), value.__self__ if isinstance(value, MethodType) else value
+    return torch is not None and isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
+
+
 def _is_known_package(module: Any) -> bool:
     package = str(module).partition(".")[0]
     return package in (*NAMES, "scipy", "fuselane") or package in sys.stdlib_module_names
@@ -63,7 +104,7 @@ def is_library_code(function: FunctionType) -> bool:
 
 def refuses_proxies(value: Any) -> bool:
     """Whether it is native code that follows none of the libraries' dispatch protocols."""
-    if value is memoryview or isinstance(value, MethodDescriptorType):
+    if value is memoryview or is_autograd_function(value) or isinstance(value, MethodDescriptorType):
         return True
     is_native = not isinstance(getattr(type(value), "__call__", None), FunctionType)  # noqa: B004
     if not callable(value) or not is_native or isinstance(value, type | FunctionType | MethodType | functools.partial):

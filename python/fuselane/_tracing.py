@@ -10,10 +10,10 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from . import _bytecode, _native
+from ._dtypes import DTYPE_NAMES
 from ._errors import FuselaneError, ShapeError, TraceError, Unfusable
 from ._explain import Break
 from ._libraries import NAMES, loaded_adapters
-from ._vocabulary import DTYPE_NAMES
 
 # Looking for stored proxies stops after this many objects; one that is missed still forwards to its array.
 MOST_SEARCHED = 5000

@@ -1,140 +1,150 @@
-"""The one table of operations, keyed by ATen's names, with their torch and NumPy spellings.
+"""The one table of elementwise operations, keyed by ATen's names, with their torch, NumPy and SciPy spellings."""
 
-A call with just an operation's operands goes straight to the engine. An adapter takes the other forms, under the
-library's own parameter names; a form that it does not take is a break.
-"""
-
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ._errors import Unfusable
-from ._native import Spelling, assign, index
+from ._native import Spelling
 
 Adapter = Callable[..., Any]
-# In the engine's order.
-DTYPE_NAMES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
 class Entry(NamedTuple):
-    """`torch` and `numpy` list names; torch also knows the operation by its key. `symbol` is in `operator`."""
+    """Lists of names. torch and `fuselane` also know the operation by its key, unless `torch` is None.
 
+    `parameters` follow `input`, with torch's names and defaults. `symbol` is in `operator`.
+    """
+
+    parameters: str = ""
     numpy: str = ""
-    torch: str = ""
+    torch: str | None = ""
     symbol: str = ""
-    torch_adapter: Adapter | None = None
-    numpy_adapter: Adapter | None = None
+    scipy: str = ""
 
-
-def _scaled(name: str) -> Adapter:
-    combine = Spelling(name)
-    return lambda input, other, *, alpha=1: combine(input, other if alpha == 1 else other * alpha)
-
-
-def _with_inplace_flag(name: str) -> Adapter:
-    fresh, in_place = Spelling(name), Spelling(name, in_place=True)
-    return lambda input, inplace=False: in_place(input) if inplace else fresh(input)
-
-
-def _named(name: str, *parameters: str) -> Adapter:
-    """Takes the operands after the first by keyword too. One that is left out is None."""
-    spelling = Spelling(name)
-
-    def adapter(*given: Any, **keywords: Any) -> Any:
-        rest = [keywords.pop(parameter, None) for parameter in parameters[len(given) - 1 :]]
-        if keywords:
-            raise Unfusable(f"`{next(iter(keywords))}=` is not fused")
-        return spelling(*given, *rest)
-
-    return adapter
-
-
-def _numpy_clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return CLAMP(a, min if a_min is None else a_min, max if a_max is None else a_max)
-
-
-def _numpy_nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    return (NAN_TO_NUM if copy else NAN_TO_NUM_)(x, nan, posinf, neginf)
-
-
-def _torch_div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
-    if rounding_mode is not None:
-        raise Unfusable("it rounds")
-    return DIV(input, other)
-
-
-CLAMP, DIV, WHERE = Spelling("clamp"), Spelling("div"), Spelling("where")
-NAN_TO_NUM, NAN_TO_NUM_ = Spelling("nan_to_num"), Spelling("nan_to_num", in_place=True)
 
 OPERATIONS = {
-    "add": Entry("add", "", "add", _scaled("add")),
-    "sub": Entry("subtract", "subtract", "sub", _scaled("sub")),
-    "mul": Entry("multiply", "multiply", "mul"),
-    "div": Entry("divide", "divide true_divide", "truediv", _torch_div),
-    "neg": Entry("negative", "negative", "neg"),
-    "abs": Entry("absolute", "absolute", "abs"),
-    "pow": Entry("power", "", "pow", _named("pow", "exponent")),
-    "square": Entry("square"),
-    "reciprocal": Entry("reciprocal"),
-    "clone": Entry("positive"),
-    "eq": Entry("equal", "", "eq"),
-    "ne": Entry("not_equal", "not_equal", "ne"),
-    "lt": Entry("less", "less", "lt"),
-    "le": Entry("less_equal", "less_equal", "le"),
-    "gt": Entry("greater", "greater", "gt"),
-    "ge": Entry("greater_equal", "greater_equal", "ge"),
-    "isnan": Entry("isnan"),
-    "isinf": Entry("isinf"),
-    "isfinite": Entry("isfinite"),
-    "logical_and": Entry("logical_and"),
-    "logical_or": Entry("logical_or"),
-    "logical_xor": Entry("logical_xor"),
-    "logical_not": Entry("logical_not"),
-    "bitwise_and": Entry("bitwise_and", "", "and_"),
-    "bitwise_or": Entry("bitwise_or", "", "or_"),
-    "bitwise_xor": Entry("bitwise_xor", "", "xor"),
-    "bitwise_not": Entry("invert", "", "invert"),
-    "where": Entry("where", torch_adapter=_named("where", "input", "other")),
-    "maximum": Entry("maximum", torch_adapter=_named("maximum", "other")),
-    "minimum": Entry("minimum", torch_adapter=_named("minimum", "other")),
-    "clamp": Entry("clip", "clip", "", _named("clamp", "min", "max"), _numpy_clip),
-    "lerp": Entry(torch_adapter=_named("lerp", "end", "weight")),
-    "nan_to_num": Entry("nan_to_num", "", "", _named("nan_to_num", "nan", "posinf", "neginf"), _numpy_nan_to_num),
-    "exp": Entry("exp"),
-    "expm1": Entry("expm1"),
-    "sqrt": Entry("sqrt"),
+    "add": Entry("other", "add", "", "add"),
+    "sub": Entry("other", "subtract", "subtract", "sub"),
+    "mul": Entry("other", "multiply", "multiply", "mul"),
+    "div": Entry("other", "divide", "divide true_divide", "truediv"),
+    "addcmul": Entry("tensor1 tensor2 value=1"),
+    "addcdiv": Entry("tensor1 tensor2 value=1"),
+    "fma": Entry("factor addend"),
+    "floor_divide": Entry("other", "floor_divide", "", "floordiv"),
+    "ceil_div": Entry("other"),
+    "align_up": Entry("other"),
+    "remainder": Entry("other", "remainder", "", "mod"),
+    "fmod": Entry("other", "fmod"),
+    "neg": Entry("", "negative", "negative", "neg"),
+    "abs": Entry("", "absolute", "absolute", "abs"),
+    "fabs": Entry("", "fabs", None),
+    "pow": Entry("exponent", "power", "", "pow"),
+    "square": Entry("", "square"),
+    "reciprocal": Entry("", "reciprocal"),
+    "clone": Entry("", "positive"),
+    "eq": Entry("other", "equal", "", "eq"),
+    "ne": Entry("other", "not_equal", "not_equal", "ne"),
+    "lt": Entry("other", "less", "less", "lt"),
+    "le": Entry("other", "less_equal", "less_equal", "le"),
+    "gt": Entry("other", "greater", "greater", "gt"),
+    "ge": Entry("other", "greater_equal", "greater_equal", "ge"),
+    "isnan": Entry("", "isnan"),
+    "isinf": Entry("", "isinf"),
+    "isfinite": Entry("", "isfinite"),
+    "isposinf": Entry("", "isposinf"),
+    "isneginf": Entry("", "isneginf"),
+    "isreal": Entry("", "isreal"),
+    "signbit": Entry("", "signbit"),
+    "logical_and": Entry("other", "logical_and"),
+    "logical_or": Entry("other", "logical_or"),
+    "logical_xor": Entry("other", "logical_xor"),
+    "logical_not": Entry("", "logical_not"),
+    "bitwise_and": Entry("other", "bitwise_and", "", "and_"),
+    "bitwise_or": Entry("other", "bitwise_or", "", "or_"),
+    "bitwise_xor": Entry("other", "bitwise_xor", "", "xor"),
+    "bitwise_not": Entry("", "invert", "", "invert"),
+    "bitwise_left_shift": Entry("other", "left_shift", "", "lshift"),
+    "bitwise_right_shift": Entry("other", "right_shift", "", "rshift"),
+    "where": Entry("input other", "where"),
+    "maximum": Entry("other", "maximum"),
+    "minimum": Entry("other", "minimum"),
+    "fmax": Entry("other", "fmax"),
+    "fmin": Entry("other", "fmin"),
+    "clamp": Entry("min=None max=None", "", "clip"),
+    "clamp_min": Entry("min"),
+    "clamp_max": Entry("max"),
+    "lerp": Entry("end weight"),
+    "nan_to_num": Entry("nan=None posinf=None neginf=None"),
+    "sign": Entry(),
+    "sgn": Entry(),
+    "sign_or_nan": Entry("", "sign", None),
+    "copysign": Entry("other", "copysign"),
+    "floor": Entry("", "floor"),
+    "ceil": Entry("", "ceil"),
+    "trunc": Entry("", "trunc fix", "fix"),
+    "round": Entry(),
+    "rint": Entry("", "rint", None),
+    "frac": Entry(),
+    "ldexp": Entry("other", "ldexp"),
+    "hypot": Entry("other", "hypot"),
+    "exp": Entry("", "exp"),
+    "exp2": Entry("", "exp2", scipy="exp2"),
+    "expm1": Entry("", "expm1", scipy="expm1"),
+    "sqrt": Entry("", "sqrt"),
     "rsqrt": Entry(),
-    "tanh": Entry("tanh"),
-    "sigmoid": Entry(torch="expit"),
-    "silu": Entry(torch_adapter=_with_inplace_flag("silu")),
-    "relu": Entry(torch_adapter=_with_inplace_flag("relu")),
+    "log": Entry("", "log"),
+    "log2": Entry("", "log2"),
+    "log10": Entry("", "log10"),
+    "log1p": Entry("", "log1p", scipy="log1p"),
+    "logaddexp": Entry("other", "logaddexp"),
+    "xlogy": Entry("other", scipy="xlogy"),
+    "logit": Entry(scipy="logit"),
+    "sin": Entry("", "sin"),
+    "cos": Entry("", "cos"),
+    "tan": Entry("", "tan"),
+    "asin": Entry("", "arcsin", "arcsin"),
+    "acos": Entry("", "arccos", "arccos"),
+    "atan": Entry("", "arctan", "arctan"),
+    "atan2": Entry("other", "arctan2", "arctan2"),
+    "sinh": Entry("", "sinh"),
+    "cosh": Entry("", "cosh"),
+    "tanh": Entry("", "tanh"),
+    "deg2rad": Entry("", "deg2rad radians"),
+    "rad2deg": Entry("", "rad2deg degrees"),
+    "erf": Entry(scipy="erf"),
+    "erfc": Entry(scipy="erfc"),
+    "ndtr": Entry(scipy="ndtr"),
+    "lgamma": Entry("", "", "gammaln", scipy="gammaln"),
+    "relu": Entry(),
+    "threshold": Entry("threshold value"),
+    "sigmoid": Entry("", "", "expit", scipy="expit"),
+    "silu": Entry(),
+    "gelu": Entry(),
+    "softplus": Entry("beta=1 threshold=20"),
+    "mish": Entry(),
+    "elu": Entry("alpha=1"),
+    "leaky_relu": Entry("negative_slope=0.01"),
+    "hardtanh": Entry("min_val=-1 max_val=1"),
+    "hardswish": Entry(),
+    "hardsigmoid": Entry(),
+    "logsigmoid": Entry(scipy="log_expit"),
+    "conj_physical": Entry("", "conjugate"),
+    "angle": Entry("", "angle"),
+    "complex": Entry("imag"),
+    "polar": Entry("angle"),
 }
+FIRST_PARAMETERS = {"where": "condition", "complex": "real", "polar": "abs"}
 
 
-def operators() -> Iterator[tuple[str, Spelling]]:
-    """The spellings of Python's operators, by their names in `operator`."""
-    yield "getitem", Spelling(adapter=index)
-    yield "setitem", Spelling(adapter=_set_item)
-    for name, entry in OPERATIONS.items():
-        if entry.symbol:
-            yield entry.symbol, Spelling(name)
-            if hasattr(operator, in_place := "i" + entry.symbol.rstrip("_")):
-                yield in_place, Spelling(name, in_place=True)
+def parameters_of(name: str) -> list[str]:
+    return [FIRST_PARAMETERS.get(name, "input"), *OPERATIONS[name].parameters.split()]
 
 
-def _set_item(array: Any, key: Any, value: Any) -> None:
-    if isinstance(key, bool) or getattr(getattr(key, "dtype", None), "itemsize", None) is None:
-        # With `...` at the end, NumPy gives a view also of a single element.
-        items = key if type(key) is tuple else (key,)
-        assign(index(array, items if any(item is ... for item in items) else (*items, ...)), value)
-    elif str(key.dtype).endswith("bool") and key.shape == array.shape and type(value) in (bool, int, float):
-        if type(value) is not bool and (
-            "bool" in str(array.dtype) or ("int" in str(array.dtype) and type(value) is float)
-        ):
-            raise Unfusable("the value has another kind than the array")
-        assign(array, WHERE(key, value, array))
-    else:
-        raise Unfusable("an array as an index is fused only as a mask, with a number as the value")
+def torch_style(name: str, adapter: Adapter | None = None, in_place: bool = False) -> Spelling:
+    """An operation that takes its operands by torch's names too."""
+    parts = [parameter.partition("=") for parameter in parameters_of(name)]
+    texts = [text for _, _, text in parts if text]
+    defaults = [None if text == "None" else float(text) if "." in text else int(text) for text in texts]
+    return Spelling(name, adapter, parameters=[part[0] for part in parts], defaults=defaults, in_place=in_place)
 
 
 def method(adapter: Adapter) -> Spelling:

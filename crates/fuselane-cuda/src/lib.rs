@@ -3,6 +3,7 @@
 //! The driver is loaded at run time. Building and linking need no part of CUDA.
 
 mod driver;
+mod effects;
 mod memory_access;
 mod ptx;
 

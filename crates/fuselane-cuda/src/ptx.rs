@@ -41,9 +41,10 @@ pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
         version = version.max((8, 1));
     }
     let mut module = format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
+    module += &crate::effects::declarations(kernel);
     let argument_bytes = 8 * kernel.argument_words.max(1);
     module += &format!(".visible .entry {}(.param .align 8 .b8 arguments[{argument_bytes}])\n", kernel.name);
-    module += "{\n";
+    module += &format!(".maxntid {}\n{{\n", kernel.group_size);
     for ((prefix, ty), count) in BANKS.iter().zip(emitter.counts).filter(|&(_, count)| count > 0) {
         module += &format!("  .reg .{ty} %{prefix}<{count}>;\n");
     }
@@ -62,7 +63,7 @@ fn signed(scalar: Scalar) -> &'static str {
     ["pred", "s32", "s64", "f32", "f64"][scalar as usize]
 }
 
-fn untyped(scalar: Scalar) -> &'static str {
+pub(crate) fn untyped(scalar: Scalar) -> &'static str {
     ["pred", "b32", "b64", "b32", "b64"][scalar as usize]
 }
 
@@ -71,7 +72,7 @@ pub(crate) struct Emitter<'k> {
     /// The register of each lane of each value. Equal lanes may share one.
     lanes: Vec<Vec<String>>,
     counts: [usize; 6],
-    text: String,
+    pub text: String,
 }
 
 impl Emitter<'_> {
@@ -143,19 +144,28 @@ impl Emitter<'_> {
             }
             // Other threads hide a GPU's latency.
             Statement::Prefetch(_) => {}
+            Statement::Print(number) => self.print(number),
             Statement::Barrier => self.line("bar.sync 0".into()),
         }
     }
 
     fn define(&mut self, op: Op, ty: Type) -> Vec<String> {
-        if let Op::Load(access) = op {
-            return self.load(access, ty);
-        } else if let Op::Any(mask) = op {
-            let lanes = self.lanes[mask.index()].clone().into_iter();
-            return lanes
-                .reduce(|any, lane| self.compute("or.pred", Scalar::Bool, &[&any, &lane]))
-                .into_iter()
-                .collect();
+        let lanes = |value: Value| self.lanes[value.index()].clone().into_iter();
+        match op {
+            Op::Load(access) => return self.load(access, ty),
+            Op::Any(mask) => {
+                let any = lanes(mask).reduce(|any, lane| self.compute("or.pred", Scalar::Bool, &[&any, &lane]));
+                return any.into_iter().collect();
+            }
+            Op::Alternate(first, a) => return lanes(a).skip(first.into()).step_by(2).collect(),
+            Op::Interleave(a, b) => return lanes(a).zip(lanes(b)).flat_map(<[String; 2]>::from).collect(),
+            Op::Extract(first, a) => return lanes(a).skip(first.into()).take(ty.lanes.into()).collect(),
+            Op::SwapLanes(distance, a) => {
+                return (0..ty.lanes).map(|lane| self.lane(a, (lane ^ distance).into())).collect();
+            }
+            Op::Splat(a) if lanes(a).len() > 1 => return lanes(a).cycle().take(ty.lanes.into()).collect(),
+            Op::Clock(after) => return vec![self.clock(after); ty.lanes.into()],
+            _ => {}
         }
         let mut results: Vec<String> = Vec::new();
         let mut previous = Vec::new();
@@ -191,11 +201,16 @@ impl Emitter<'_> {
             }
             Op::Worker => return self.copy(scalar, "%tid.x"),
             Op::Group => return self.copy(scalar, "%ctaid.x"),
+            Op::SwapWorkers(distance, _) => return self.swap_workers(scalar, sources[0], distance),
             Op::Splat(_) | Op::Bitcast(_) => format!("mov.{bits}"),
             Op::Unary(Unary::Neg, _) => format!("neg.{ty}"),
             Op::Unary(Unary::Abs, _) => format!("abs.{ty}"),
             Op::Unary(Unary::Not, _) => format!("not.{bits}"),
             Op::Unary(Unary::Sqrt, _) => format!("sqrt.{rounded}"),
+            Op::Unary(Unary::Floor, _) => format!("cvt.rmi.{ty}.{ty}"),
+            Op::Unary(Unary::Ceil, _) => format!("cvt.rpi.{ty}.{ty}"),
+            Op::Unary(Unary::Trunc, _) => format!("cvt.rzi.{ty}.{ty}"),
+            Op::Unary(Unary::Round, _) => format!("cvt.rni.{ty}.{ty}"),
             Op::Binary(binary, ..) => match binary {
                 Binary::Add => format!("add.{rounded}"),
                 Binary::Sub => format!("sub.{rounded}"),
@@ -212,6 +227,7 @@ impl Emitter<'_> {
                 Binary::Xor => format!("xor.{bits}"),
                 Binary::ShiftLeft => return self.shift(&format!("shl.{bits}"), scalar, sources),
                 Binary::ShiftRight => return self.shift(&format!("shr.u{width}"), scalar, sources),
+                Binary::ShiftRightSigned => return self.shift(&format!("shr.{ty}"), scalar, sources),
                 Binary::Lesser | Binary::Greater => {
                     let order = if binary == Binary::Lesser { "lt" } else { "gt" };
                     let first_wins = self.compute(&format!("setp.{order}.{ty}"), Scalar::Bool, sources);
@@ -253,9 +269,27 @@ impl Emitter<'_> {
                 self.line(format!("cvt.rn.{format}.f32 {half}, {}", sources[0]));
                 return self.compute("cvt.u32.u16", scalar, &[&half]);
             }
-            Op::Iota | Op::Any(_) | Op::Load(_) => unreachable!("`define` writes it"),
+            Op::Iota
+            | Op::Any(_)
+            | Op::Load(_)
+            | Op::Alternate(..)
+            | Op::Interleave(..)
+            | Op::Extract(..)
+            | Op::SwapLanes(..)
+            | Op::Clock(_) => unreachable!("`define` writes it"),
         };
         self.compute(&opcode, scalar, sources)
+    }
+
+    /// A shuffle moves 32 bits.
+    fn swap_workers(&mut self, scalar: Scalar, source: &str, distance: u16) -> String {
+        if scalar.bits() == 32 {
+            return self.compute("shfl.sync.bfly.b32", scalar, &[source, &distance.to_string(), "31", "0xFFFFFFFF"]);
+        }
+        let halves = [(); 2].map(|()| self.register(Scalar::I32));
+        self.line(format!("mov.b64 {{{}}}, {source}", halves.join(", ")));
+        let halves = halves.map(|half| self.swap_workers(Scalar::I32, &half, distance));
+        self.copy(scalar, &format!("{{{}}}", halves.join(", ")))
     }
 
     /// A shift amount has 32 bits, whatever the width of the value.

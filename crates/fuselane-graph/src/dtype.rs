@@ -1,19 +1,6 @@
-//! Element types, and plain numbers.
+//! Element types.
 
 use std::fmt;
-
-/// The type of an array's elements.
-#[allow(missing_docs)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum DType {
-    Bool,
-    Int32,
-    Int64,
-    Float16,
-    BFloat16,
-    Float32,
-    Float64,
-}
 
 /// A family of types. Each can stand for those before it.
 #[allow(missing_docs)]
@@ -22,31 +9,103 @@ pub enum Kind {
     Bool,
     Integer,
     Float,
+    Complex,
+}
+
+macro_rules! dtypes {
+    ($($dtype:ident $name:literal $size:literal $kind:ident;)*) => {
+        /// The type of an array's elements.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum DType {
+            $(#[doc = $name] $dtype,)*
+        }
+
+        impl DType {
+            /// Every type, in the order of the enum.
+            pub const ALL: [Self; [$($size),*].len()] = [$(Self::$dtype),*];
+
+            /// The name that NumPy and PyTorch use.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            /// The size of an element in bytes.
+            #[inline]
+            pub fn size(self) -> usize {
+                [$($size),*][self as usize]
+            }
+
+            /// The type's family.
+            #[inline]
+            pub fn kind(self) -> Kind {
+                [$(Kind::$kind),*][self as usize]
+            }
+        }
+    };
+}
+
+dtypes! {
+    Bool "bool" 1 Bool;
+    Int8 "int8" 1 Integer;
+    Int16 "int16" 2 Integer;
+    Int32 "int32" 4 Integer;
+    Int64 "int64" 8 Integer;
+    UInt8 "uint8" 1 Integer;
+    UInt16 "uint16" 2 Integer;
+    UInt32 "uint32" 4 Integer;
+    UInt64 "uint64" 8 Integer;
+    Float16 "float16" 2 Float;
+    BFloat16 "bfloat16" 2 Float;
+    Float32 "float32" 4 Float;
+    Float64 "float64" 8 Float;
+    Complex32 "complex32" 4 Complex;
+    Complex64 "complex64" 8 Complex;
+    Complex128 "complex128" 16 Complex;
 }
 
 impl DType {
-    /// Every type, in the order of the enum.
-    pub const ALL: [Self; 7] =
-        [Self::Bool, Self::Int32, Self::Int64, Self::Float16, Self::BFloat16, Self::Float32, Self::Float64];
-
-    /// The name that NumPy and PyTorch use.
-    pub fn name(self) -> &'static str {
-        ["bool", "int32", "int64", "float16", "bfloat16", "float32", "float64"][self as usize]
+    /// Whether it is an integer type without negative values.
+    pub fn is_unsigned(self) -> bool {
+        matches!(self, Self::UInt8 | Self::UInt16 | Self::UInt32 | Self::UInt64)
     }
 
-    /// The size of an element in bytes.
-    #[inline]
-    pub fn size(self) -> usize {
-        [1, 4, 8, 2, 2, 4, 8][self as usize]
+    /// Whether it is a float or complex type, and so can have a gradient.
+    pub fn is_inexact(self) -> bool {
+        self.kind() >= Kind::Float
     }
 
-    /// The type's family.
-    pub fn kind(self) -> Kind {
+    /// The type of a complex number's parts. Any other type is its own.
+    pub fn part(self) -> Self {
         match self {
-            Self::Bool => Kind::Bool,
-            Self::Int32 | Self::Int64 => Kind::Integer,
-            _ => Kind::Float,
+            Self::Complex32 => Self::Float16,
+            Self::Complex64 => Self::Float32,
+            Self::Complex128 => Self::Float64,
+            _ => self,
         }
+    }
+
+    /// The narrowest complex type that holds a float type.
+    pub fn complex(self) -> Self {
+        match self.part() {
+            Self::Float16 => Self::Complex32,
+            Self::Float64 => Self::Complex128,
+            _ => Self::Complex64,
+        }
+    }
+
+    /// The type in which a half type is computed. Any other is its own.
+    pub fn computed(self) -> Self {
+        match self {
+            Self::Float16 | Self::BFloat16 => Self::Float32,
+            Self::Complex32 => Self::Complex64,
+            _ => self,
+        }
+    }
+
+    /// The lowest and highest value of an integer type.
+    pub fn limits(self) -> (i128, i128) {
+        let count = 1_i128 << (8 * self.size().min(8));
+        if self.is_unsigned() { (0, count - 1) } else { (-count / 2, count / 2 - 1) }
     }
 
     /// The largest finite value of a float type.
@@ -63,62 +122,5 @@ impl DType {
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-/// A number that is not an array. It takes the type of the arrays beside it, if that is of its kind or above.
-#[allow(missing_docs)]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Number {
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-}
-
-impl Number {
-    /// The number's family.
-    pub fn kind(self) -> Kind {
-        match self {
-            Self::Bool(_) => Kind::Bool,
-            Self::Int(_) => Kind::Integer,
-            Self::Float(_) => Kind::Float,
-        }
-    }
-
-    /// The nearest `f64`.
-    pub fn to_f64(self) -> f64 {
-        match self {
-            Self::Bool(value) => value.into(),
-            Self::Int(value) => value as f64,
-            Self::Float(value) => value,
-        }
-    }
-
-    /// The argument word that a kernel reads for a scalar of `dtype`, if the number fits. Half types are computed
-    /// in float32, so theirs is a float32.
-    #[inline]
-    pub fn word(self, dtype: DType) -> Option<u64> {
-        let whole = || match self {
-            Self::Bool(value) => Some(value.into()),
-            Self::Int(value) => Some(value),
-            Self::Float(value) => (value.abs() < i64::MAX as f64).then_some(value as i64),
-        };
-        match dtype {
-            DType::Bool => Some((self.to_f64() != 0.0).into()),
-            DType::Int32 => i32::try_from(whole()?).ok().map(|value| (value as u32).into()),
-            DType::Int64 => whole().map(|value| value as u64),
-            DType::Float64 => Some(self.to_f64().to_bits()),
-            _ => Some((self.to_f64() as f32).to_bits().into()),
-        }
-    }
-}
-
-impl fmt::Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bool(value) => write!(f, "{value}"),
-            Self::Int(value) => write!(f, "{value}"),
-            Self::Float(value) => write!(f, "{value:?}"),
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! What can be wrong with an expression.
 
-use crate::{DType, Number};
+use crate::{DType, Number, Rearrangement};
 
 /// Why an operation cannot be added to a graph.
 #[allow(missing_docs)]
@@ -13,12 +13,27 @@ pub enum Error {
     /// A value does not broadcast to the shape that is asked for.
     #[error("cannot fit a value of shape {from:?} into shape {to:?}")]
     Expand { from: Vec<usize>, to: Vec<usize> },
+    /// The parts of a `cat` or `stack` do not fit together.
+    #[error("cannot join shapes {left:?} and {right:?} along dimension {dim}")]
+    Join { dim: usize, left: Vec<usize>, right: Vec<usize> },
+    /// There is no dimension with this number.
+    #[error("dimension {dim} is out of range for {rank} dimensions")]
+    Dimension { dim: isize, rank: usize },
+    /// A rearrangement does not suit its array.
+    #[error("{kind:?} with {parameters:?} is not possible for shape {shape:?}")]
+    Parameters { kind: Rearrangement, parameters: Vec<isize>, shape: Vec<usize> },
+    /// The types of a `bitcast` differ in size.
+    #[error("`bitcast` needs types of one size, not {from} and {to}")]
+    Bitcast { from: DType, to: DType },
     /// The type lacks the operation.
     #[error("`{op}` is not defined for {dtype}")]
     Type { op: &'static str, dtype: DType },
     /// A number is outside the range of the integer array beside it.
     #[error("{number} does not fit in {dtype}")]
     Range { number: Number, dtype: DType },
+    /// Integers are divided by the plain number 0, which PyTorch refuses.
+    #[error("`{0}` of integers by zero")]
+    ZeroDivisor(&'static str),
     /// The result would have more bytes than an address space.
     #[error("a result of shape {0:?} is too large")]
     TooLarge(Vec<usize>),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::{DType, Dialect, Graph, Source, View};
+use crate::{DType, Dialect, Graph, NodeId, Op, Source, View};
 
 /// The size of each dimension.
 pub type Shape = SmallVec<[usize; 4]>;
@@ -76,11 +76,53 @@ impl Layout {
         self.count() == 0 || dims.into_iter().all(steps_clear)
     }
 
+    /// The same elements in another shape, if strides can say that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let mut result = Self::contiguous(self.dtype, shape);
+        if self.count() <= 1 {
+            return Some(result);
+        }
+        let mut runs = runs(&self.shape, &self.strides).into_iter();
+        let (mut left, mut stride) = (1, 0);
+        for (&size, own) in shape.iter().zip(&mut result.strides).rev() {
+            if left == 1 && size > 1 {
+                (left, stride) = runs.next()?;
+            }
+            if !left.is_multiple_of(size) {
+                return None;
+            }
+            (*own, left, stride) = (stride, left / size, stride * size as isize);
+        }
+        Some(result)
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.count() == 0 || self.steps_like(&Self::contiguous(self.dtype, &self.shape))
+    }
+
     /// The byte offset and layout of a view of this array.
     pub fn view(&self, view: &View) -> (isize, Self) {
         let (offset, strides) = view.apply(&self.strides);
         (offset, Self { dtype: self.dtype, shape: view.shape.clone(), strides })
     }
+}
+
+/// The size and stride of each run of dimensions that one stride can cross, innermost first.
+pub(crate) fn runs(shape: &[usize], strides: &[isize]) -> SmallVec<[(usize, isize); 4]> {
+    let mut runs: SmallVec<[(usize, isize); 4]> = SmallVec::new();
+    for (&size, &stride) in shape.iter().zip(strides).rev().filter(|&(&size, _)| size != 1) {
+        match runs.last_mut() {
+            Some((inner, step)) if step.checked_mul(*inner as isize) == Some(stride) => *inner *= size,
+            _ => runs.push((size, stride)),
+        }
+    }
+    runs
+}
+
+/// The strides of row-major order, in elements.
+pub(crate) fn row_major(shape: &[usize]) -> Strides {
+    Layout::contiguous(DType::UInt8, shape).strides
 }
 
 fn dense_strides(dtype: DType, shape: &[usize], innermost_first: impl Iterator<Item = usize>) -> Strides {
@@ -98,20 +140,44 @@ fn dense_strides(dtype: DType, shape: &[usize], innermost_first: impl Iterator<I
 pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> Vec<Strides> {
     let mut strides: Vec<Strides> = Vec::with_capacity(graph.nodes().len());
     for node in graph.nodes() {
+        let rank = node.shape.len();
+        let seen = |operand: &NodeId| {
+            let shape = &graph[*operand].shape;
+            let own = shape.iter().zip(&strides[operand.index()]);
+            let own = own.map(|(&size, &stride)| if size == 1 { 0 } else { stride.abs() });
+            std::iter::repeat_n(0, rank - shape.len()).chain(own).collect()
+        };
+        let order_of = |operands: &[NodeId], dialect| {
+            order(rank, &operands.iter().map(seen).collect::<SmallVec<[Strides; 4]>>(), dialect)
+        };
+        let dense = |order: Shape| dense_strides(node.dtype, &node.shape, order.into_iter());
+        let row_major = || dense((0..rank).rev().collect());
         strides.push(match &node.source {
             Source::Input(input) => inputs[*input].clone(),
-            Source::Scalar(_) => Strides::new(),
-            Source::View(source, view) => view.apply(&strides[source.index()]).1,
-            Source::Apply(_, operands) => {
-                let seen = |operand: &crate::NodeId| {
-                    let shape = &graph[*operand].shape;
-                    let own = shape.iter().zip(&strides[operand.index()]);
-                    let own = own.map(|(&size, &stride)| if size == 1 { 0 } else { stride.abs() });
-                    std::iter::repeat_n(0, node.shape.len() - shape.len()).chain(own).collect()
-                };
-                let operands: SmallVec<[Strides; 4]> = operands.iter().map(seen).collect();
-                dense_strides(node.dtype, &node.shape, order(node.shape.len(), &operands, dialect).into_iter())
+            Source::Scalar(_) | Source::Constant(_) | Source::Position | Source::Apply(Op::Contiguous, _) => {
+                row_major()
             }
+            Source::View(source, view) => view.apply(&strides[source.index()]).1,
+            Source::Reshape(source) => {
+                let layout = Layout {
+                    dtype: node.dtype,
+                    shape: graph[*source].shape.clone(),
+                    strides: strides[source.index()].clone(),
+                };
+                layout.reshaped(&node.shape).map_or_else(row_major, |layout| layout.strides)
+            }
+            Source::Apply(Op::Fill, operands) | Source::Effect(_, operands) => dense(order_of(&operands[..1], dialect)),
+            Source::Apply(_, operands) => dense(order_of(operands, dialect)),
+            // Of the orders that all parts share, PyTorch keeps only channels-last.
+            Source::Concat(_, parts) => {
+                let shared = order_of(parts, Dialect::NumPy);
+                let is_channels_last = matches!(shared[..], [1, 3, 2, 0] | [1, 4, 3, 2, 0]);
+                if dialect == Dialect::NumPy || is_channels_last { dense(shared) } else { row_major() }
+            }
+            Source::Reduce(reduction) if dialect == Dialect::NumPy => {
+                dense(order_of(&reduction.operands[..1], dialect))
+            }
+            Source::Reduce(_) => row_major(),
         });
     }
     strides

@@ -1,7 +1,7 @@
-//! What to compute: typed array expressions with concrete shapes, and their split into kernels.
+//! What to compute: typed array expressions with concrete shapes, their gradients, and their split into kernels.
 //!
 //! ```
-//! use fuselane_graph::{DType, Dialect, Graph, Number, Op, plan};
+//! use fuselane_graph::{DType, Dialect, Graph, Number, Op};
 //!
 //! let mut graph = Graph::default();
 //! let rows = graph.input(DType::Int32, &[4, 1]);
@@ -9,26 +9,39 @@
 //! let sum = graph.apply(Dialect::default(), Op::Add, &[rows.into(), columns.into()])?;
 //! let half = graph.apply(Dialect::default(), Op::Mul, &[sum.into(), Number::Float(0.5).into()])?;
 //! assert_eq!((graph[half].dtype, &graph[half].shape[..]), (DType::Float16, &[4, 3][..]));
-//! assert_eq!(plan(&graph, &[sum, half]).len(), 1);
 //! # Ok::<(), fuselane_graph::Error>(())
 //! ```
 
+mod backward;
+mod composite;
+mod derivative;
 mod dtype;
 mod error;
+mod formula;
+mod generate;
 mod graph;
 mod layout;
+mod number;
 mod op;
 mod plan;
 mod promotion;
+mod rearrange;
+mod reduce;
+mod term;
 mod typing;
 mod view;
 
-pub use dtype::{DType, Kind, Number};
+pub use dtype::{DType, Kind};
 pub use error::Error;
-pub use graph::{Graph, Node, NodeId, Source};
+pub use formula::{Formula, Step, Timing};
+pub use generate::Distribution;
+pub use graph::{Binding, Effect, Graph, Node, NodeId, Source};
 pub use layout::{Layout, Shape, Strides, natural_strides};
+pub use number::Number;
 pub use op::Op;
-pub use plan::{Formula, PlannedKernel, Read, Step, plan};
+pub use plan::{Origin, PlannedKernel, PlannedOperand, PlannedPiece, Reason, plan};
 pub use promotion::Dialect;
+pub use rearrange::{Rearrangement, inferred_shape};
+pub use reduce::{Reducer, Reduction};
 pub use typing::Operand;
 pub use view::{Axis, View};

@@ -29,20 +29,26 @@ pub(crate) enum Contribution {
 }
 
 impl Dialect {
-    fn default_of(self, kind: Kind) -> DType {
-        match (kind, self) {
-            (Kind::Bool, _) => DType::Bool,
-            (Kind::Integer, _) => DType::Int64,
-            (Kind::Float, Self::Torch { default_float }) => default_float,
-            (Kind::Float, Self::NumPy) => DType::Float64,
-        }
+    /// The type of a number that stands alone.
+    pub fn default_of(self, kind: Kind) -> DType {
+        let float = if let Self::Torch { default_float } = self { default_float } else { DType::Float64 };
+        [DType::Bool, DType::Int64, float, float.complex()][kind as usize]
     }
 
     fn promote_pair(self, a: DType, b: DType) -> DType {
         let (low, high) = if (a.kind(), a.size()) <= (b.kind(), b.size()) { (a, b) } else { (b, a) };
         match (low.kind(), high.kind()) {
-            (Kind::Float, _) if low != high && high.size() == 2 => DType::Float32,
-            (Kind::Integer, Kind::Float) if self == Self::NumPy => DType::Float64,
+            _ if low == high => high,
+            (Kind::Bool, _) => high,
+            (_, Kind::Complex) => self.promote_pair(low.part(), high.part()).complex(),
+            (Kind::Float, _) if high.size() == 2 => DType::Float32,
+            (Kind::Integer, Kind::Float) if self == Self::NumPy && self.float_of(low).size() > high.size() => {
+                self.float_of(low)
+            }
+            (_, Kind::Integer) if low.is_unsigned() != high.is_unsigned() => {
+                let holds_both = |dtype: &DType| [low, high].iter().all(|own| dtype.limits().1 >= own.limits().1);
+                [DType::Int16, DType::Int32, DType::Int64].into_iter().find(holds_both).unwrap_or(DType::Float64)
+            }
             _ => high,
         }
     }
@@ -58,12 +64,23 @@ impl Dialect {
             };
             tiers[tier] = Some(tiers[tier].map_or(dtype, |common| self.promote_pair(common, dtype)));
         }
-        let outranks = |upper: DType, lower: DType| if lower.kind() > upper.kind() { lower } else { upper };
+        let outranks = |upper: DType, lower: DType| match (upper.kind(), lower.kind()) {
+            // NumPy has no complex32.
+            (Kind::Float, Kind::Complex) if self == Self::NumPy => upper.computed().complex(),
+            (Kind::Float, Kind::Complex) => upper.complex(),
+            (above, below) if below > above => lower,
+            _ => upper,
+        };
         tiers.into_iter().flatten().reduce(outranks).unwrap_or(DType::Bool)
     }
 
-    /// The type in which a float function of `dtype` is computed.
+    /// The type in which a float function of `dtype` is computed. NumPy takes the narrowest that holds an integer.
     pub(crate) fn float_of(self, dtype: DType) -> DType {
-        if dtype.kind() == Kind::Float { dtype } else { self.default_of(Kind::Float) }
+        match (self, dtype.size()) {
+            _ if dtype.is_inexact() => dtype,
+            (Self::NumPy, 1) => DType::Float16,
+            (Self::NumPy, 2) => DType::Float32,
+            _ => self.default_of(Kind::Float),
+        }
     }
 }

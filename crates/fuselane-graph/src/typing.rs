@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::graph::checked;
-use crate::op::Rule;
+use crate::op::{Gives, Takes};
 use crate::promotion::Contribution;
 use crate::{DType, Dialect, Error, Graph, Kind, NodeId, Number, Op, Shape, Source};
 
@@ -16,6 +16,8 @@ pub enum Operand {
     Node(NodeId),
     /// A plain number.
     Number(Number),
+    /// A plain number that a launch may replace, and the caller's name for it; see [`Graph::bindings`].
+    Argument(Number, u32),
     /// A bound of `clamp` or a replacement of `nan_to_num` that is left at its default.
     Absent,
 }
@@ -32,108 +34,188 @@ impl From<Number> for Operand {
     }
 }
 
+impl Op {
+    /// The operation that stands for `pow` to this exponent, if it gets a kernel of its own.
+    pub fn power(exponent: Number) -> Option<Self> {
+        match exponent.to_f64() {
+            _ if exponent.imaginary().to_f64() != 0.0 => None,
+            0.5 => Some(Self::Sqrt),
+            -0.5 => Some(Self::Rsqrt),
+            whole => (whole.fract() == 0.0 && whole.abs() <= LARGEST_EXPONENT).then_some(Self::PowerOf(whole as i8)),
+        }
+    }
+}
+
 impl Graph {
     /// Adds `op` of `operands`, which broadcast and promote as in `dialect`.
     pub fn apply(&mut self, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<NodeId, Error> {
-        use Operand::Absent;
+        use Operand::{Absent, Node};
         match (op, operands) {
-            (Op::Clamp, &[value, Absent, high]) => return self.apply(dialect, Op::Minimum, &[value, high]),
-            (Op::Clamp, &[value, low, Absent]) => return self.apply(dialect, Op::Maximum, &[value, low]),
-            (Op::NanToNum, &[Operand::Node(value), nan, high, low]) => {
-                return self.nan_to_num(value, [nan, high, low]);
+            (Op::Clamp, &[value, Absent, Absent]) if dialect == Dialect::NumPy => {
+                return self.apply(dialect, Op::Clone, &[value]);
             }
+            (Op::Clamp, &[value, Absent, high]) => return self.apply(dialect, Op::ClampMax, &[value, high]),
+            (Op::Clamp, &[value, low, Absent]) => return self.apply(dialect, Op::ClampMin, &[value, low]),
+            (Op::NanToNum, &[Node(value), nan, high, low]) => return self.nan_to_num(value, [nan, high, low]),
             _ if operands.len() != op.arity() || operands.contains(&Absent) => {
                 return Err(Error::Unsupported("a missing operand"));
             }
+            (Op::Ldexp, &[value, exponent]) => return self.ldexp(dialect, value, exponent),
             _ => {}
         }
         let dtype = self.operand_type(dialect, op, operands)?;
-        match op {
-            Op::Pow => self.power(operands[0], operands[1], dtype),
+        if let (Op::Pow, &[base, Operand::Number(exponent)]) = (op, operands)
+            && let Some(special) = Op::power(exponent).filter(|_| dtype.is_inexact() || exponent.to_f64() >= 0.0)
+        {
+            return self.typed(special, &[base], dtype);
+        }
+        match (op, dtype.kind()) {
+            (Op::Reciprocal, Kind::Integer) => {
+                self.typed(Op::TruncDivide, &[Number::Int(1).into(), operands[0]], dtype)
+            }
+            (_, Kind::Integer) => self.on_integers(dialect, op, operands, dtype),
             _ => self.typed(op, operands, dtype),
         }
     }
 
-    /// The type that the operands are converted to.
-    fn operand_type(&self, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<DType, Error> {
-        let rule = op.rule();
-        let contributions = operands[usize::from(rule == Rule::Choice)..].iter().filter_map(|operand| match *operand {
+    fn contribution(&self, operand: Operand) -> Option<Contribution> {
+        match operand {
             Operand::Node(node) if self[node].shape.is_empty() => Some(Contribution::ZeroDim(self[node].dtype)),
             Operand::Node(node) => Some(Contribution::Array(self[node].dtype)),
-            Operand::Number(number) => Some(Contribution::Number(number.kind())),
+            Operand::Number(number) | Operand::Argument(number, _) => Some(Contribution::Number(number.kind())),
             Operand::Absent => None,
-        });
-        let common = dialect.promote(contributions);
-        let is_of_bool = matches!(operands[0], Operand::Node(node) if self[node].dtype == DType::Bool);
+        }
+    }
+
+    /// The type that `operands` promote to.
+    pub fn common_type(&self, dialect: Dialect, operands: &[Operand]) -> DType {
+        dialect.promote(operands.iter().filter_map(|&operand| self.contribution(operand)))
+    }
+
+    /// The type that the operands are converted to.
+    fn operand_type(&self, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<DType, Error> {
+        let operands = match op {
+            Op::Where => &operands[1..],
+            Op::Threshold | Op::Hardtanh => &operands[..1],
+            _ => operands,
+        };
+        let (common, takes) = (self.common_type(dialect, operands), op.rule().0);
         let is_numpy = dialect == Dialect::NumPy;
-        match (rule, common.kind()) {
-            _ if is_of_bool && matches!(op, Op::Square | Op::Pow) => Err(Error::Unsupported("a power of a bool")),
-            (_, Kind::Bool | Kind::Integer) if is_numpy && op == Op::Reciprocal => {
-                Err(Error::Unsupported("an integer reciprocal"))
-            }
-            (Rule::ToFloat, Kind::Bool) if is_numpy && op != Op::Div => Ok(DType::Float16),
-            (Rule::ToFloat, _) => Ok(dialect.float_of(common)),
-            (Rule::Logic, _) => Ok(DType::Bool),
-            (Rule::Numbers | Rule::Floats, Kind::Bool) | (Rule::Floats, Kind::Integer) | (Rule::Bits, Kind::Float) => {
-                Err(Error::Type { op: op.name(), dtype: common })
-            }
-            _ => Ok(common),
-        }
+        let to_float = |dtype| dialect.float_of(dtype);
+        Ok(match (op, common.kind()) {
+            (Op::Square, Kind::Bool) if !is_numpy => DType::Int64,
+            (
+                Op::Square
+                | Op::Pow
+                | Op::Reciprocal
+                | Op::Conj
+                | Op::FloorDivide
+                | Op::Remainder
+                | Op::Fmod
+                | Op::ShiftLeft
+                | Op::ShiftRight,
+                Kind::Bool,
+            ) if is_numpy => DType::Int8,
+            (Op::Round, Kind::Bool) if is_numpy => DType::Float16,
+            (Op::Reciprocal, Kind::Integer) if is_numpy => common,
+            (Op::Div, Kind::Bool | Kind::Integer) | (Op::Angle, Kind::Bool) => dialect.default_of(Kind::Float),
+            (Op::LogAddExp, Kind::Complex) => return Err(Error::Unsupported("`logaddexp` of complex numbers")),
+            (_, kind) if !takes.allows(kind) => return Err(Error::Type { op: op.name(), dtype: common }),
+            _ if takes == Takes::AsBool => DType::Bool,
+            _ if !matches!(takes, Takes::AsFloat | Takes::AsInexact) || common.is_inexact() => common,
+            // NumPy finds a float for each array, so int8 and uint8 give float16 although their common type is int16.
+            _ if is_numpy && operands.iter().all(|operand| matches!(operand, Operand::Node(_))) => dialect.promote(
+                operands.iter().map(|&operand| Contribution::Array(to_float(self.common_type(dialect, &[operand])))),
+            ),
+            _ => to_float(common),
+        })
     }
 
-    fn typed(&mut self, op: Op, operands: &[Operand], dtype: DType) -> Result<NodeId, Error> {
-        let mut shape = Shape::new();
-        let mut nodes = SmallVec::new();
+    /// A number may be outside the range of the array beside it: torch wraps it, and a comparison still has an answer.
+    fn on_integers(&mut self, dialect: Dialect, op: Op, operands: &[Operand], dtype: DType) -> Result<NodeId, Error> {
+        let (lowest, highest) = dtype.limits();
+        let mut operands: SmallVec<[Operand; 4]> = operands.into();
+        let mut common = dtype;
+        let divides =
+            matches!(op, Op::FloorDivide | Op::TruncDivide | Op::CeilDiv | Op::AlignUp | Op::Remainder | Op::Fmod);
+        if divides
+            && dialect != Dialect::NumPy
+            && matches!(operands[1], Operand::Number(divisor) if divisor.to_f64() == 0.0)
+        {
+            return Err(Error::ZeroDivisor(op.name()));
+        }
+        for operand in &mut operands {
+            let Operand::Number(number) = *operand else { continue };
+            let Some(whole) = number.whole().filter(|whole| !(lowest..=highest).contains(whole)) else { continue };
+            if op.rule().1 == Gives::Bool && dtype.size() < 8 {
+                common = DType::Int64;
+            } else if op.is_modular() && dialect != Dialect::NumPy {
+                let wrapped = (whole - lowest).rem_euclid(highest - lowest + 1) + lowest;
+                *operand = if wrapped < 0 { Number::Int(wrapped as i64) } else { Number::UInt(wrapped as u64) }.into();
+            }
+        }
+        self.typed(op, &operands, common)
+    }
+
+    /// `op` of operands that are converted to `dtype`.
+    pub(crate) fn typed(&mut self, op: Op, operands: &[Operand], dtype: DType) -> Result<NodeId, Error> {
+        let mut nodes: SmallVec<[NodeId; 4]> = SmallVec::new();
+        // NumPy compares a signed and an unsigned integer exactly, although their common type is a float.
+        let own_type =
+            |operand: &Operand| if let Operand::Node(node) = *operand { Some(self[node].dtype) } else { None };
+        if op.rule().1 == Gives::Bool
+            && dtype == DType::Float64
+            && let &[Operand::Node(a), Operand::Node(b)] = operands
+            && operands.iter().filter_map(own_type).all(|own| own.kind() == Kind::Integer)
+        {
+            return self.compare_across_signs(op, a, b);
+        }
         for (place, &operand) in operands.iter().enumerate() {
-            let dtype = if op.rule() == Rule::Choice && place == 0 { DType::Bool } else { dtype };
-            nodes.push(match operand {
-                Operand::Node(node) => {
-                    shape = broadcast(op, shape, &self[node].shape)?;
-                    self.cast(node, dtype)
-                }
-                Operand::Number(number) => self.scalar(number, dtype)?,
-                Operand::Absent => return Err(Error::Unsupported("a missing operand")),
-            });
+            nodes.push(self.converted(operand, if op == Op::Where && place == 0 { DType::Bool } else { dtype })?);
         }
-        let result = if op.rule() == Rule::Test { DType::Bool } else { dtype };
-        Ok(self.push(Source::Apply(op, nodes), result, shape))
+        if let Some(expansion) = self.expand(op, &nodes, dtype) {
+            return expansion;
+        }
+        let result = match op.rule().1 {
+            Gives::Same => dtype,
+            Gives::Bool => DType::Bool,
+            Gives::Int32 => DType::Int32,
+            Gives::Part => dtype.part(),
+            Gives::Complex => dtype.complex(),
+        };
+        self.operation(op, nodes, result)
     }
 
-    fn power(&mut self, base: Operand, exponent: Operand, dtype: DType) -> Result<NodeId, Error> {
-        let Operand::Number(exponent) = exponent else {
-            return Err(Error::Unsupported("an array as an exponent"));
-        };
-        let op = match exponent.to_f64() {
-            0.5 => Op::Sqrt,
-            -0.5 => Op::Rsqrt,
-            ..0.0 if dtype.kind() == Kind::Integer => {
-                return Err(Error::Unsupported("a negative power of an integer"));
-            }
-            whole if whole.fract() == 0.0 && whole.abs() <= LARGEST_EXPONENT => Op::PowerOf(whole as i8),
-            _ => {
-                return Err(Error::Unsupported("an exponent other than 0.5, -0.5 or a whole number up to 32"));
-            }
-        };
-        self.typed(op, &[base], dtype)
+    /// An array or a number as a node of `dtype`.
+    pub fn converted(&mut self, operand: Operand, dtype: DType) -> Result<NodeId, Error> {
+        match operand {
+            Operand::Node(node) => Ok(self.cast(node, dtype)),
+            Operand::Number(number) => self.scalar(number, dtype, None),
+            Operand::Argument(number, name) => self.scalar(number, dtype, Some(name)),
+            Operand::Absent => Err(Error::Unsupported("a missing operand")),
+        }
     }
 
-    /// The replacements take the array's type, and default to 0 and its finite limits.
-    fn nan_to_num(&mut self, value: NodeId, replacements: [Operand; 3]) -> Result<NodeId, Error> {
-        let dtype = self[value].dtype;
-        if dtype.kind() != Kind::Float {
-            return self.typed(Op::Clone, &[value.into()], dtype);
+    /// Adds `op` of operands that have their types already.
+    pub(crate) fn operation(&mut self, op: Op, operands: SmallVec<[NodeId; 4]>, dtype: DType) -> Result<NodeId, Error> {
+        let shape = operands.iter().try_fold(Shape::new(), |shape, &node| broadcast(op, shape, &self[node].shape))?;
+        Ok(self.push(Source::Apply(op, operands), dtype, shape))
+    }
+
+    /// The same bits as another type of the same size.
+    pub fn bitcast(&mut self, node: NodeId, dtype: DType) -> Result<NodeId, Error> {
+        let from = self[node].dtype;
+        if from.size() != dtype.size() {
+            return Err(Error::Bitcast { from, to: dtype });
         }
-        let defaults = [0.0, dtype.largest(), -dtype.largest()];
-        let [nan, high, low] = std::array::from_fn(|k| match replacements[k] {
-            Operand::Absent => Number::Float(defaults[k]).into(),
-            given => given,
-        });
-        self.typed(Op::NanToNum, &[value.into(), nan, high, low], dtype)
+        self.operation(if from == dtype { Op::Clone } else { Op::Bitcast }, [node].into_iter().collect(), dtype)
     }
 }
 
 fn broadcast(op: Op, left: Shape, right: &[usize]) -> Result<Shape, Error> {
-    if left.is_empty() || left[..] == *right {
+    if right.is_empty() || left[..] == *right {
+        return Ok(left);
+    } else if left.is_empty() {
         return Ok(Shape::from_slice(right));
     }
     let rank = left.len().max(right.len());

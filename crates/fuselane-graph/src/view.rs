@@ -60,6 +60,26 @@ impl View {
         Ok(Self { shape: checked(shape.into())?, axes: axes.collect::<Result<_, _>>()? })
     }
 
+    /// `count` elements along `dim`, `step` apart.
+    pub fn slice(source: &[usize], dim: usize, start: usize, count: usize, step: isize) -> Self {
+        let mut view = Self::identity(source);
+        view.axes[dim] =
+            Axis { start: if count > 0 { start } else { 0 }, along: Some((dim, if count > 1 { step } else { 1 })) };
+        view.shape[dim] = count;
+        view
+    }
+
+    /// The source in `shape`, if that differs only in dimensions of size 1.
+    pub fn with_other_ones(source: &[usize], shape: &[usize]) -> Option<Self> {
+        let mut dims = (0..shape.len()).filter(|&dim| shape[dim] != 1);
+        let axis = |&size: &usize| match size {
+            1 => Some(Axis::fixed(0)),
+            _ => dims.next().filter(|&dim| shape[dim] == size).map(Axis::following),
+        };
+        let axes = source.iter().map(axis).collect::<Option<_>>()?;
+        dims.next().is_none().then(|| Self { shape: shape.into(), axes })
+    }
+
     /// The single view that equals applying `self`, then `next`.
     pub fn then(&self, next: &Self) -> Self {
         let compose = |axis: &Axis| {

@@ -5,7 +5,9 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use crate::passes::remove_unused;
-use crate::{Access, Carried, Features, Kernel, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand};
+use crate::{
+    Access, Carried, Features, Kernel, Line, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand,
+};
 
 /// The statements of a region that is still being written.
 #[derive(Default)]
@@ -30,6 +32,7 @@ struct State {
     scopes_opened: usize,
     origins: Vec<Origin>,
     known: FxHashMap<(Op, Type), Value>,
+    remembered: FxHashMap<(&'static str, Value), Vec<Value>>,
 }
 
 impl State {
@@ -49,19 +52,19 @@ impl State {
     }
 
     fn define(&mut self, op: Op, ty: Type) -> Value {
-        let is_load = matches!(op, Op::Load(_));
-        if !is_load && let Some(&value) = self.known.get(&(op, ty)).filter(|&&value| self.is_visible(value)) {
+        let is_ordered = matches!(op, Op::Load(_) | Op::Clock(_) | Op::SwapWorkers(..));
+        if !is_ordered && let Some(&value) = self.known.get(&(op, ty)).filter(|&&value| self.is_visible(value)) {
             return value;
         }
         let deepest_operand = op.operands().iter().map(|value| self.origins[value.index()].depth).max();
         let depth = match deepest_operand {
-            _ if is_load => self.depth(),
+            _ if is_ordered => self.depth(),
             Some(depth) => depth.max(self.scopes[self.depth()].floor),
             None => 0,
         };
         let value = self.declare(ty, depth, if let Op::Constant(bits) = op { Some(bits) } else { None });
         self.scopes[depth].statements.push(Statement::Define(value, op));
-        if !is_load {
+        if !is_ordered {
             self.known.insert((op, ty), value);
         }
         value
@@ -99,6 +102,7 @@ impl Builder {
             scopes_opened: 0,
             origins: Vec::new(),
             known: FxHashMap::default(),
+            remembered: FxHashMap::default(),
         };
         Self { state: RefCell::new(state), features }
     }
@@ -131,6 +135,11 @@ impl Builder {
         number.into_val(self, ty)
     }
 
+    /// The number with these bits.
+    pub fn constant_word(&self, bits: u64, ty: Type) -> Val<'_> {
+        self.define(Op::Constant(bits), ty)
+    }
+
     /// Word number `word` of the launch's arguments, in every lane.
     pub fn argument(&self, word: usize, ty: Type) -> Val<'_> {
         self.define(Op::Argument(word as u32), ty)
@@ -158,6 +167,12 @@ impl Builder {
         self.constant(base as i64, Type::uniform(Scalar::I64))
     }
 
+    /// The base of shared memory that all who ask for this many bytes have in common.
+    pub fn scratch(&self, bytes: usize) -> Val<'_> {
+        let size = self.constant(bytes as i64, Type::uniform(Scalar::I64));
+        self.remember("scratch", size, || [self.reserve_shared(bytes)])[0]
+    }
+
     /// Reads `lanes` elements.
     pub fn load<'b>(&'b self, access: Access<Val<'b>>, lanes: u16) -> Val<'b> {
         self.define(Op::Load(access.map(|val| val.value)), Type { scalar: access.cell.scalar(), lanes })
@@ -175,6 +190,30 @@ impl Builder {
         self.state.borrow_mut().push(Statement::Prefetch(access.map(|val| val.value)));
     }
 
+    /// Prints a line for each lane.
+    pub fn print<'b>(&'b self, line: &Line<Val<'b>>) {
+        let mut state = self.state.borrow_mut();
+        let number = state.kernel.lines.len();
+        state.kernel.lines.push(line.map(|val| val.value));
+        state.push(Statement::Print(number));
+    }
+
+    /// Computes the function called `name` of `x` once, where equal values are not enough: regions are never shared.
+    pub fn remember<'b, const N: usize>(
+        &'b self,
+        name: &'static str,
+        x: Val<'b>,
+        compute: impl FnOnce() -> [Val<'b>; N],
+    ) -> [Val<'b>; N] {
+        let known = self.state.borrow().remembered.get(&(name, x.value)).cloned();
+        if let Some(values) = known.filter(|values| values.iter().all(|&value| self.state.borrow().is_visible(value))) {
+            return std::array::from_fn(|k| self.val(values[k]));
+        }
+        let results = compute();
+        self.state.borrow_mut().remembered.insert((name, x.value), results.iter().map(|val| val.value).collect());
+        results
+    }
+
     /// Waits for the whole group.
     pub fn barrier(&self) {
         self.state.borrow_mut().push(Statement::Barrier);
@@ -189,13 +228,46 @@ impl Builder {
 
     /// Runs `body` for `start`, `start + step` and so on below `end`, and returns the first index not run.
     pub fn count<'b>(&'b self, start: Val<'b>, end: Val<'b>, step: i64, body: impl FnOnce(Val<'b>)) -> Val<'b> {
-        let guard = start.lt(end);
-        let index = self.open(true, &[start.ty])[0];
-        body(index);
-        let next = index + step;
-        let carried = vec![Carried { variable: index.value, initial: start.value, next: next.value }];
-        self.close(Region { guard: guard.value, repeat: Some(next.lt(end).value), carried });
-        index
+        let without_values = |index, _: &[Val<'b>]| {
+            body(index);
+            Vec::new()
+        };
+        self.fold(start, end, step, &[], without_values)[0]
+    }
+
+    /// As [`count`](Self::count), for a body that updates values. Returns the index, then their last contents.
+    pub fn fold<'b>(
+        &'b self,
+        start: Val<'b>,
+        end: Val<'b>,
+        step: i64,
+        initial: &[Val<'b>],
+        body: impl FnOnce(Val<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
+    ) -> Vec<Val<'b>> {
+        self.region(start.lt(end), true, &[&[start], initial].concat(), |carried| {
+            let mut next = body(carried[0], &carried[1..]);
+            next.insert(0, carried[0] + step);
+            (Some(next[0].lt(end)), next)
+        })
+    }
+
+    /// Runs `body` on carried values if `guard` holds. It gives a loop's condition to go on, and the next values.
+    pub fn region<'b>(
+        &'b self,
+        guard: Val<'b>,
+        is_loop: bool,
+        initial: &[Val<'b>],
+        body: impl FnOnce(&[Val<'b>]) -> (Option<Val<'b>>, Vec<Val<'b>>),
+    ) -> Vec<Val<'b>> {
+        let variables = self.open(is_loop, &initial.iter().map(|val| val.ty).collect::<Vec<_>>());
+        let (repeat, next) = body(&variables);
+        let carried = variables.iter().zip(initial).zip(next).map(|((variable, initial), next)| Carried {
+            variable: variable.value,
+            initial: initial.value,
+            next: next.value,
+        });
+        self.close(Region { guard: guard.value, repeat: repeat.map(|val| val.value), carried: carried.collect() });
+        variables
     }
 
     /// Starts the body of a region, and returns its carried variables.

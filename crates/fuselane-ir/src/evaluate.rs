@@ -85,6 +85,7 @@ macro_rules! integer_operations {
                 Op::Binary(Binary::Add, ..) => lanes.two(<$ty>::wrapping_add),
                 Op::Binary(Binary::Sub, ..) => lanes.two(<$ty>::wrapping_sub),
                 Op::Binary(Binary::Mul, ..) => lanes.two(<$ty>::wrapping_mul),
+                Op::Binary(Binary::ShiftRightSigned, ..) => lanes.two(|a: $ty, b| a.wrapping_shr(b as u32)),
                 Op::Binary(Binary::MulHigh, ..) => lanes.two(|a: $ty, b| {
                     ((<$double>::from(a as $unsigned) * <$double>::from(b as $unsigned)) >> <$ty>::BITS) as $ty
                 }),
@@ -111,6 +112,10 @@ macro_rules! float_operations {
                 Op::Unary(Unary::Neg, _) => lanes.one(|a: $ty| -a),
                 Op::Unary(Unary::Abs, _) => lanes.one(<$ty>::abs),
                 Op::Unary(Unary::Sqrt, _) => lanes.one(<$ty>::sqrt),
+                Op::Unary(Unary::Floor, _) => lanes.one(<$ty>::floor),
+                Op::Unary(Unary::Ceil, _) => lanes.one(<$ty>::ceil),
+                Op::Unary(Unary::Trunc, _) => lanes.one(<$ty>::trunc),
+                Op::Unary(Unary::Round, _) => lanes.one(<$ty>::round_ties_even),
                 Op::Binary(Binary::Add, ..) => lanes.two(|a: $ty, b| a + b),
                 Op::Binary(Binary::Sub, ..) => lanes.two(|a: $ty, b| a - b),
                 Op::Binary(Binary::Mul, ..) => lanes.two(|a: $ty, b| a * b),
@@ -135,12 +140,45 @@ integer_operations!(on_i64, i64, u64, u128);
 float_operations!(on_f32, f32, u32, Scalar::F32);
 float_operations!(on_f64, f64, u64, Scalar::F64);
 
+#[cfg(target_arch = "x86_64")]
+fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Nanoseconds stand in for cycles.
+#[cfg(not(target_arch = "x86_64"))]
+fn cycles() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+}
+
 /// Computes a lane-wise `op` whose first operand has type `from` and whose result has type `to`.
 pub(crate) fn evaluate(op: Op, from: Scalar, to: Scalar, lanes: Lanes<'_>) {
     match op {
-        Op::Splat(_) => lanes.result.fill(lanes.operands[0][0]),
+        Op::Splat(_) => {
+            lanes.result.iter_mut().zip(lanes.operands[0].iter().cycle()).for_each(|(lane, &word)| *lane = word)
+        }
+        Op::Extract(first, _) => lanes.result.copy_from_slice(&lanes.operands[0][first.into()..][..lanes.result.len()]),
+        Op::SwapLanes(distance, _) => {
+            lanes
+                .result
+                .iter_mut()
+                .enumerate()
+                .for_each(|(place, lane)| *lane = lanes.operands[0][place ^ usize::from(distance)]);
+        }
         Op::Any(_) => lanes.result[0] = lanes.operands[0].iter().fold(0, |any, lane| any | lane),
         Op::Bitcast(_) => lanes.result.copy_from_slice(lanes.operands[0]),
+        Op::Alternate(first, _) => {
+            lanes
+                .result
+                .iter_mut()
+                .zip(lanes.operands[0].chunks(2))
+                .for_each(|(lane, pair)| *lane = pair[usize::from(first)]);
+        }
+        Op::Interleave(..) => {
+            lanes.result.iter_mut().enumerate().for_each(|(place, lane)| *lane = lanes.operands[place % 2][place / 2]);
+        }
+        Op::Clock(_) => lanes.result.fill(cycles()),
         Op::Select(..) => lanes.three(|mask: i64, a, b| if mask != 0 { a } else { b }),
         Op::Binary(Binary::And, ..) => lanes.two(|a: i64, b| a & b),
         Op::Binary(Binary::Or, ..) => lanes.two(|a: i64, b| a | b),

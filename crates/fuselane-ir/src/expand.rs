@@ -11,16 +11,27 @@ pub struct Features {
     pub f32_min_max: bool,
     /// [`Op::Narrow`] to bfloat16.
     pub narrow_bf16: bool,
-    /// `Abs`, `Min`, `Max` and conversion to and from floats, on lanes of `I64`.
+    /// `Abs`, `Min`, `Max`, signed shifts and conversion to and from floats, on lanes of `I64`.
     pub wide_integers: bool,
+    /// [`Binary::MulHigh`] of `I64`.
+    pub wide_products: bool,
+    /// [`Op::SwapWorkers`]. The interpreter lacks it.
+    pub worker_swaps: bool,
     /// Masked access to cells of one or two bytes.
     pub narrow_masks: bool,
 }
 
 impl Features {
     /// Expands nothing.
-    pub const ALL: Self =
-        Self { scale: true, f32_min_max: true, narrow_bf16: true, wide_integers: true, narrow_masks: true };
+    pub const ALL: Self = Self {
+        scale: true,
+        f32_min_max: true,
+        narrow_bf16: true,
+        wide_integers: true,
+        wide_products: true,
+        worker_swaps: true,
+        narrow_masks: true,
+    };
 }
 
 /// The value of `op` in simpler operations, if `features` lacks it.
@@ -36,6 +47,10 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if lacks_min_max => extreme(op, val(a), val(b)),
         Op::Narrow(Half::BF16, x) if !features.narrow_bf16 => narrow_bf16(val(x)),
         Op::Load(access) if needs_lane_loop(features, access, ty.lanes) => load_lanes(access.map(val), ty.lanes),
+        Op::Binary(Binary::MulHigh, a, b) if ty.scalar == Scalar::I64 && !features.wide_products => {
+            mul_high(val(a), val(b))
+        }
+        Op::SwapWorkers(distance, x) if !features.worker_swaps => swap_workers(val(x), distance),
         Op::Convert(x) if lacks_wide => match (val(x).scalar(), ty.scalar) {
             (Scalar::I64, Scalar::F64) => i64_to_f64(val(x)),
             (Scalar::I64, Scalar::F32) => val(x).to_sticky_f64().convert(Scalar::F32),
@@ -44,6 +59,10 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         },
         _ if !(lacks_wide && ty.scalar == Scalar::I64) => return None,
         Op::Unary(Unary::Abs, x) => val(x).lt(0).select(-val(x), val(x)),
+        Op::Binary(Binary::ShiftRightSigned, x, amount) => {
+            let sign = -(val(x) >> 63);
+            ((val(x) ^ sign) >> val(amount)) ^ sign
+        }
         Op::Binary(Binary::Min, a, b) => val(a).lt(val(b)).select(val(a), val(b)),
         Op::Binary(Binary::Max, a, b) => val(a).lt(val(b)).select(val(b), val(a)),
         _ => return None,
@@ -90,6 +109,28 @@ fn extreme<'b>(op: Binary, a: Val<'b>, b: Val<'b>) -> Val<'b> {
     let either = one | other;
     let sign = (-a.like(0.0)).bits();
     (if op == Binary::Min { either } else { either ^ ((one ^ other) & sign) }).bitcast(a.scalar())
+}
+
+/// Long multiplication, in digits of 32 bits.
+fn mul_high<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
+    let digits = |x: Val<'b>| (x >> 32, x & 0xffff_ffff);
+    let ((a_high, a_low), (b_high, b_low)) = (digits(a), digits(b));
+    let (carry, middle) = digits(a_high * b_low + ((a_low * b_low) >> 32));
+    a_high * b_high + carry + ((a_low * b_high + middle) >> 32)
+}
+
+fn swap_workers(x: Val<'_>, distance: u16) -> Val<'_> {
+    const MOST_WORKERS: usize = 1024;
+    let (builder, cell) = (x.builder, Cell::of(x.scalar()));
+    let mailbox = |worker| Access {
+        space: Space::Shared,
+        ..Access::consecutive(cell, builder.scratch(8 * MOST_WORKERS), worker)
+    };
+    builder.store(mailbox(builder.worker()), x);
+    builder.barrier();
+    let received = builder.load(mailbox(builder.worker() ^ i64::from(distance)), 1);
+    builder.barrier();
+    received
 }
 
 fn narrow_bf16(x: Val<'_>) -> Val<'_> {

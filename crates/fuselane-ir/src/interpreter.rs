@@ -1,9 +1,10 @@
 //! Runs any kernel on any machine: the portable back end, and a GPU's stand-in.
 
+use std::io::Write;
 use std::ops::Range;
 
 use crate::evaluate::{Lanes, evaluate};
-use crate::{Access, Carried, Kernel, Op, Pattern, Scalar, Space, Statement, Value};
+use crate::{Access, Carried, Field, Kernel, Line, Op, Pattern, Scalar, Space, Statement, Value};
 
 /// A kernel that is ready to be interpreted.
 pub struct Interpreter {
@@ -35,7 +36,7 @@ impl Interpreter {
                     kernel.regions[region].carried.iter().for_each(|carried| place(carried.variable, 0));
                 }
                 Statement::Exit(region) => bounds[region][1] = position,
-                Statement::Store(..) | Statement::Prefetch(_) | Statement::Barrier => {}
+                Statement::Store(..) | Statement::Prefetch(_) | Statement::Barrier | Statement::Print(_) => {}
             }
         }
         Self { kernel, starts, bounds, initial }
@@ -106,6 +107,7 @@ impl Worker<'_> {
                     self.assign(&region.carried, |carried| carried.next);
                 }
                 Statement::Prefetch(_) => {}
+                Statement::Print(line) => self.print(&kernel.lines[line]),
                 Statement::Barrier => return position + 1,
             }
             position += 1;
@@ -117,6 +119,22 @@ impl Worker<'_> {
     fn lane(&self, value: Value, lane: usize) -> u64 {
         let span = self.program.span(value);
         self.registers[(span.start + lane).min(span.end - 1)]
+    }
+
+    fn print(&self, line: &Line) {
+        let text = |field: &Field, lane| match *field {
+            Field::Text(ref text) => text.clone(),
+            Field::Number(value) => self.program.kernel.type_of(value).scalar.show(self.lane(value, lane)),
+            Field::Unsigned(value) => self.lane(value, lane).to_string(),
+        };
+        for lane in (0..line.lanes.into()).filter(|&lane| line.mask.is_none_or(|mask| self.lane(mask, lane) != 0)) {
+            // A closed output must not stop the kernel.
+            let _ = writeln!(
+                std::io::stdout(),
+                "{}",
+                line.fields.iter().map(|field| text(field, lane)).collect::<String>()
+            );
+        }
     }
 
     fn assign(&mut self, carried: &[Carried], source: fn(&Carried) -> Value) {

@@ -26,6 +26,14 @@ pub enum Unary {
     Not,
     /// The correctly rounded square root.
     Sqrt,
+    /// The whole number below a float.
+    Floor,
+    /// The whole number above.
+    Ceil,
+    /// The whole number toward zero.
+    Trunc,
+    /// The nearest whole number; a tie goes to the even one.
+    Round,
 }
 
 /// A lane-wise operation on two values of one type. Floats round to nearest even and integers wrap.
@@ -54,6 +62,8 @@ pub enum Binary {
     ShiftLeft,
     /// Fills with zeros.
     ShiftRight,
+    /// Fills with the sign.
+    ShiftRightSigned,
     /// `a * 2^b`, rounded once. `b` is a whole number, and `2^(b/2)` and `a * 2^(b/2)` are normal unless `b`
     /// is 0 or `a` is not finite. `b` may be NaN only if `a` is.
     Scale,
@@ -134,7 +144,7 @@ pub enum Op {
     Worker,
     /// The group's number within the launch.
     Group,
-    /// A uniform value in every lane.
+    /// A value's lanes, repeated to fill more. Most often it is uniform.
     Splat(Value),
     /// See [`Unary`].
     Unary(Unary, Value),
@@ -157,6 +167,19 @@ pub enum Op {
     Widen(Half, Value),
     /// `F32` to the bits of the nearest half float.
     Narrow(Half, Value),
+    /// Every second lane of a number, from lane 0 or 1.
+    Alternate(u8, Value),
+    /// The lanes of two numbers in turn.
+    Interleave(Value, Value),
+    /// As many lanes of a number as the result has, from this one on.
+    Extract(u16, Value),
+    /// Lane `k` gets lane `k ^ distance` of a number.
+    SwapLanes(u16, Value),
+    /// A uniform number of the worker whose own is this one's `^ distance`, below 32. The whole group must take part.
+    SwapWorkers(u16, Value),
+    /// The cycle counter, as an `I64` in each lane of a number. It is read after that number is computed and
+    /// earlier accesses have finished, and is never shared, moved or dropped.
+    Clock(Value),
     /// A read of memory.
     Load(Access),
 }
@@ -177,6 +200,12 @@ impl Op {
             Self::Bitcast(a) => Self::Bitcast(replace(a)),
             Self::Widen(half, a) => Self::Widen(half, replace(a)),
             Self::Narrow(half, a) => Self::Narrow(half, replace(a)),
+            Self::Alternate(first, a) => Self::Alternate(first, replace(a)),
+            Self::Interleave(a, b) => Self::Interleave(replace(a), replace(b)),
+            Self::Extract(first, a) => Self::Extract(first, replace(a)),
+            Self::SwapLanes(distance, a) => Self::SwapLanes(distance, replace(a)),
+            Self::SwapWorkers(distance, a) => Self::SwapWorkers(distance, replace(a)),
+            Self::Clock(a) => Self::Clock(replace(a)),
             Self::Load(access) => Self::Load(access.map(replace)),
         }
     }
@@ -214,6 +243,40 @@ pub struct Region {
     pub carried: Vec<Carried>,
 }
 
+/// A part of a printed line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Field<V = Value> {
+    /// Exactly this text.
+    Text(String),
+    /// A float or a signed integer.
+    Number(V),
+    /// An `I64` without a sign.
+    Unsigned(V),
+}
+
+/// A line of standard output for each lane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line<V = Value> {
+    /// What it says. A uniform value stands for all lanes.
+    pub fields: Vec<Field<V>>,
+    /// The number of lanes.
+    pub lanes: u16,
+    /// Lanes where this is false print nothing.
+    pub mask: Option<V>,
+}
+
+impl<V: Copy> Line<V> {
+    /// The same line with its values replaced.
+    pub fn map<W>(&self, mut replace: impl FnMut(V) -> W) -> Line<W> {
+        let field = |field: &Field<V>| match *field {
+            Field::Text(ref text) => Field::Text(text.clone()),
+            Field::Number(value) => Field::Number(replace(value)),
+            Field::Unsigned(value) => Field::Unsigned(replace(value)),
+        };
+        Line { fields: self.fields.iter().map(field).collect(), lanes: self.lanes, mask: self.mask.map(replace) }
+    }
+}
+
 /// One step of a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Statement {
@@ -229,6 +292,8 @@ pub enum Statement {
     Exit(usize),
     /// Waits for every worker of the group, and makes their writes to shared memory visible.
     Barrier,
+    /// Prints the line with this number.
+    Print(usize),
 }
 
 /// The program of one worker.
@@ -246,6 +311,8 @@ pub struct Kernel {
     pub types: Vec<Type>,
     /// The regions, by number.
     pub regions: Vec<Region>,
+    /// The printed lines, by number.
+    pub lines: Vec<Line>,
     /// The statements, in order.
     pub body: Vec<Statement>,
 }
@@ -271,6 +338,11 @@ impl Kernel {
                 region.carried.iter().map(|carried| carried.next).chain(region.repeat).collect()
             }
             Statement::Barrier => SmallVec::new(),
+            Statement::Print(line) => {
+                let mut values = SmallVec::new();
+                self.lines[line].map(|value| values.push(value));
+                values
+            }
         }
     }
 

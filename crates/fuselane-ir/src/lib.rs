@@ -36,7 +36,9 @@ mod verify;
 pub use builder::Builder;
 pub use expand::Features;
 pub use interpreter::Interpreter;
-pub use kernel::{Access, Binary, Carried, Compare, Kernel, Op, Pattern, Region, Space, Statement, Unary, Value};
+pub use kernel::{
+    Access, Binary, Carried, Compare, Field, Kernel, Line, Op, Pattern, Region, Space, Statement, Unary, Value,
+};
 pub use passes::legalize;
 pub use types::{Cell, Half, Scalar, Type};
 pub use val::{Operand, Val};

@@ -35,6 +35,7 @@ pub fn legalize(kernel: &Kernel, features: Features) -> Kernel {
                 builder.close(Region { guard, repeat, carried: carried.collect() });
             }
             Statement::Barrier => builder.barrier(),
+            Statement::Print(line) => builder.print(&kernel.lines[line].map(|value| builder.val(rename(value)))),
         }
     }
     builder.finish(&kernel.name, kernel.group_size).verified()
@@ -47,6 +48,7 @@ pub(crate) fn remove_unused(mut kernel: Kernel) -> Kernel {
     body.reverse();
     body.retain(|&statement| {
         match statement {
+            Statement::Define(_, Op::Clock(_)) => {}
             Statement::Define(value, _) if !used[value.index()] => return false,
             Statement::Define(_, Op::Argument(word)) => {
                 kernel.argument_words = kernel.argument_words.max(word as usize + 1);

@@ -29,16 +29,25 @@ impl Display for Access {
     }
 }
 
+impl Scalar {
+    /// The number with these bits, as text.
+    pub(crate) fn show(self, bits: u64) -> String {
+        match self {
+            Self::F32 => format!("{:?}", f32::from_bits(bits as u32)),
+            Self::F64 => format!("{:?}", f64::from_bits(bits)),
+            Self::I32 => (bits as i32).to_string(),
+            Self::I64 | Self::Bool => (bits as i64).to_string(),
+        }
+    }
+}
+
 fn describe(op: Op, scalar: Scalar) -> String {
     let name = match op {
-        Op::Constant(bits) => {
-            return match scalar {
-                Scalar::F32 => format!("{:?}", f32::from_bits(bits as u32)),
-                Scalar::F64 => format!("{:?}", f64::from_bits(bits)),
-                Scalar::I32 => (bits as i32).to_string(),
-                Scalar::I64 | Scalar::Bool => (bits as i64).to_string(),
-            };
-        }
+        Op::Constant(bits) => return scalar.show(bits),
+        Op::Alternate(first, _) => format!("alternate {first}"),
+        Op::Extract(first, _) => format!("extract {first}"),
+        Op::SwapLanes(distance, _) => format!("swap lanes {distance}"),
+        Op::SwapWorkers(distance, _) => format!("swap workers {distance}"),
         Op::Argument(word) => format!("argument {word}"),
         Op::Load(access) => return format!("load {access}"),
         Op::Unary(op, _) => lowercase(op),
@@ -80,6 +89,7 @@ impl Display for Kernel {
                     line(depth, region.repeat.map_or("}".into(), |repeat| format!("}} repeat if {repeat}")))?;
                 }
                 Statement::Prefetch(access) => line(depth, format!("prefetch {access}"))?,
+                Statement::Print(number) => line(depth, format!("print {:?}", self.lines[number]))?,
                 Statement::Barrier => line(depth, "barrier".into())?,
             }
         }

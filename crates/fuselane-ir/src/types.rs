@@ -87,6 +87,11 @@ pub enum Cell {
 }
 
 impl Cell {
+    /// The cell that holds a number of this type.
+    pub fn of(scalar: Scalar) -> Self {
+        [Self::U8, Self::I32, Self::I64, Self::F32, Self::F64][scalar as usize]
+    }
+
     /// The size in bytes.
     pub fn size(self) -> usize {
         match self {

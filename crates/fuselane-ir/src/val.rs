@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use crate::{Binary, Builder, Carried, Compare, Half, Op, Region, Scalar, Type, Unary, Value};
+use crate::{Binary, Builder, Compare, Half, Op, Scalar, Type, Unary, Value};
 
 /// A value together with its builder, so that formulas read as formulas.
 #[derive(Clone, Copy)]
@@ -53,6 +53,11 @@ impl<'b> Val<'b> {
         self.ty.scalar
     }
 
+    /// The builder of its kernel.
+    pub fn builder(self) -> &'b Builder {
+        self.builder
+    }
+
     /// The number of lanes.
     pub fn lanes(self) -> u16 {
         self.ty.lanes
@@ -68,9 +73,9 @@ impl<'b> Val<'b> {
         number.into_val(self.builder, self.ty.with(scalar))
     }
 
-    /// A uniform value in each of `lanes` lanes. A value that has lanes already stays as it is.
+    /// The value repeated to fill `lanes` lanes. One that has as many already stays as it is.
     pub fn splat(self, lanes: u16) -> Self {
-        if self.lanes() > 1 || lanes == 1 {
+        if self.lanes() >= lanes {
             return self;
         }
         let op = self.builder.constant_bits(self.value).map_or(Op::Splat(self.value), Op::Constant);
@@ -105,6 +110,36 @@ impl<'b> Val<'b> {
     /// The square root.
     pub fn sqrt(self) -> Self {
         self.unary(Unary::Sqrt)
+    }
+
+    /// The whole number below.
+    pub fn floor(self) -> Self {
+        self.unary(Unary::Floor)
+    }
+
+    /// The whole number above.
+    pub fn ceil(self) -> Self {
+        self.unary(Unary::Ceil)
+    }
+
+    /// The whole number toward zero.
+    pub fn trunc(self) -> Self {
+        self.unary(Unary::Trunc)
+    }
+
+    /// The nearest whole number; a tie goes to the even one.
+    pub fn round(self) -> Self {
+        self.unary(Unary::Round)
+    }
+
+    /// The upper half of the unsigned product.
+    pub fn mul_high(self, other: impl Operand<'b>) -> Self {
+        self.binary(Binary::MulHigh, other)
+    }
+
+    /// Shifts right, and fills with the sign.
+    pub fn shr_signed(self, amount: impl Operand<'b>) -> Self {
+        self.binary(Binary::ShiftRightSigned, amount)
     }
 
     /// The smaller; NaN wins.
@@ -168,14 +203,67 @@ impl<'b> Val<'b> {
         self.builder.define(Op::Select(self.splat(a.lanes()).value, a.value, b.value), a.ty)
     }
 
+    /// Whether the mask holds in any lane.
+    pub fn any(self) -> Self {
+        self.builder.define(Op::Any(self.value), Type::uniform(Scalar::Bool))
+    }
+
     /// `self ? rare() : common`, where `rare` is skipped unless some lane needs it.
     pub fn rarely(self, rare: impl FnOnce() -> Self, common: Self) -> Self {
-        let guard = self.builder.define(Op::Any(self.value), Type::uniform(Scalar::Bool)).value;
-        let result = self.builder.open(false, &[common.ty])[0];
-        let carried =
-            Carried { variable: result.value, initial: common.value, next: self.select(rare(), result).value };
-        self.builder.close(Region { guard, repeat: None, carried: vec![carried] });
-        result
+        self.rarely_each(|| [rare()], [common])[0]
+    }
+
+    /// As [`rarely`](Self::rarely), for several values.
+    pub fn rarely_each<const N: usize>(self, rare: impl FnOnce() -> [Self; N], common: [Self; N]) -> [Self; N] {
+        let patched = self.builder.region(self.any(), false, &common, |common| {
+            (None, rare().into_iter().zip(common).map(|(rare, &common)| self.select(rare, common)).collect())
+        });
+        std::array::from_fn(|k| patched[k])
+    }
+
+    /// Applies `step` to each lane for as long as `needs_step` holds for it.
+    pub fn step_while(self, needs_step: impl Fn(Self) -> Self, step: impl FnOnce(Self) -> Self) -> Self {
+        self.builder.region(needs_step(self).any(), true, &[self], |carried| {
+            let next = needs_step(carried[0]).select(step(carried[0]), carried[0]);
+            (Some(needs_step(next).any()), vec![next])
+        })[0]
+    }
+
+    /// Every second lane, from lane `first`.
+    pub fn alternate(self, first: u8) -> Self {
+        self.builder.define(Op::Alternate(first, self.value), Type { lanes: self.lanes() / 2, ..self.ty })
+    }
+
+    /// The lanes of `self` and `other` in turn.
+    pub fn interleave(self, other: Self) -> Self {
+        self.builder.define(Op::Interleave(self.value, other.value), Type { lanes: 2 * self.lanes(), ..self.ty })
+    }
+
+    /// `lanes` lanes, from lane `first` on.
+    pub fn extract(self, first: u16, lanes: u16) -> Self {
+        if lanes == self.lanes() {
+            self
+        } else {
+            self.builder.define(Op::Extract(first, self.value), Type { lanes, ..self.ty })
+        }
+    }
+
+    /// See [`Op::SwapLanes`].
+    pub fn swap_lanes(self, distance: u16) -> Self {
+        self.builder.define(Op::SwapLanes(distance, self.value), self.ty)
+    }
+
+    /// See [`Op::SwapWorkers`]. Each lane is swapped.
+    pub fn swap_workers(self, distance: u16) -> Self {
+        if self.lanes() > 1 {
+            return self.alternate(0).swap_workers(distance).interleave(self.alternate(1).swap_workers(distance));
+        }
+        self.builder.define(Op::SwapWorkers(distance, self.value), self.ty)
+    }
+
+    /// See [`Op::Clock`].
+    pub fn clock(self) -> Self {
+        self.builder.define(Op::Clock(self.value), self.ty.with(Scalar::I64))
     }
 
     /// The same number in another type; see [`Op::Convert`].

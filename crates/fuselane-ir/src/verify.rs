@@ -39,7 +39,7 @@ pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
                 require(innermost == region, "ends a region that is not the innermost")?;
                 definitions.drain(outside..).for_each(|index| visible[index] = false);
             }
-            Statement::Store(..) | Statement::Prefetch(_) | Statement::Barrier => {}
+            Statement::Store(..) | Statement::Prefetch(_) | Statement::Barrier | Statement::Print(_) => {}
         }
     }
     let unclosed = VerifyError { position: kernel.body.len(), problem: "is missing the end of a region" };
@@ -71,6 +71,10 @@ fn is_well_typed(kernel: &Kernel, statement: Statement) -> bool {
         }
         Statement::Prefetch(access) => reaches(kernel, access, Type::uniform(access.cell.scalar())),
         Statement::Barrier => true,
+        Statement::Print(line) => kernel
+            .reads(statement)
+            .iter()
+            .all(|&value| [1, kernel.lines[line].lanes].contains(&kernel.type_of(value).lanes)),
     }
 }
 
@@ -84,16 +88,25 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         Op::Argument(word) => (word as usize) < kernel.argument_words && ty.scalar != Scalar::Bool,
         Op::Iota => ty.scalar == Scalar::I32,
         Op::Worker | Op::Group => ty == Type::uniform(Scalar::I32),
-        Op::Splat(value) => of(value) == Type::uniform(ty.scalar),
+        Op::Splat(value) => of(value).scalar == ty.scalar && ty.lanes.is_multiple_of(of(value).lanes),
+        Op::Extract(first, a) => {
+            (is_float || is_integer) && of(a).scalar == ty.scalar && first + ty.lanes <= of(a).lanes
+        }
+        Op::SwapLanes(distance, _) => {
+            is_closed && (is_float || is_integer) && distance.is_power_of_two() && distance < ty.lanes
+        }
+        Op::SwapWorkers(distance, _) => is_closed && (is_float || is_integer) && ty.lanes == 1 && distance < 32,
         Op::Unary(Unary::Neg | Unary::Abs, _)
         | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max, ..) => {
             is_closed && (is_float || is_integer)
         }
         Op::Unary(Unary::Not, _) | Op::Binary(Binary::And | Binary::Or | Binary::Xor, ..) => is_closed && !is_float,
-        Op::Unary(Unary::Sqrt, _)
+        Op::Unary(Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round, _)
         | Op::Binary(Binary::Div | Binary::Lesser | Binary::Greater | Binary::Scale, ..)
         | Op::Fma(..) => is_closed && is_float,
-        Op::Binary(Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight, ..) => is_closed && is_integer,
+        Op::Binary(Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned, ..) => {
+            is_closed && is_integer
+        }
         Op::Compare(_, a, b) => ty.scalar == Scalar::Bool && is_number_beside(a) && of(a) == of(b),
         Op::Any(mask) => of(mask).scalar == Scalar::Bool && ty == Type::uniform(Scalar::Bool),
         Op::Select(mask, a, b) => {
@@ -103,6 +116,11 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         Op::Bitcast(value) => is_number_beside(value) && of(value).scalar.bits() == ty.scalar.bits(),
         Op::Widen(_, bits) => ty.scalar == Scalar::F32 && of(bits) == ty.with(Scalar::I32),
         Op::Narrow(_, value) => ty.scalar == Scalar::I32 && of(value) == ty.with(Scalar::F32),
+        Op::Alternate(first, a) => first < 2 && (is_float || is_integer) && of(a) == Type { lanes: 2 * ty.lanes, ..ty },
+        Op::Interleave(a, b) => {
+            (is_float || is_integer) && of(a) == of(b) && ty == Type { lanes: 2 * of(a).lanes, ..of(a) }
+        }
+        Op::Clock(value) => ty.scalar == Scalar::I64 && is_number_beside(value),
         Op::Load(access) => reaches(kernel, access, ty),
     }
 }

@@ -1,101 +1,175 @@
-//! Runs a formula on one set of lanes. Every schedule calls this for the body of its loop.
+//! An element in memory and in registers.
 
-use fuselane_graph::{DType, Formula, Op, Step};
-use fuselane_ir::{Cell, Half, Scalar, Val};
-use smallvec::SmallVec;
+use fuselane_graph::{DType, Kind};
+use fuselane_ir::{Access, Cell, Half, Pattern, Scalar, Val};
 
-use crate::{cast, operations};
+use crate::operations::from_bool;
 
-/// How an element of `dtype` lies in memory.
+/// How an element of `dtype`, or each part of a complex one, lies in memory.
 pub fn cell(dtype: DType) -> Cell {
-    match dtype {
-        DType::Bool => Cell::U8,
-        DType::Float16 | DType::BFloat16 => Cell::U16,
-        DType::Int32 => Cell::I32,
-        DType::Int64 => Cell::I64,
-        DType::Float32 => Cell::F32,
-        DType::Float64 => Cell::F64,
+    match (dtype.part().size(), dtype.is_inexact()) {
+        (1, _) => Cell::U8,
+        (2, _) => Cell::U16,
+        (4, false) => Cell::I32,
+        (4, true) => Cell::F32,
+        (_, false) => Cell::I64,
+        (_, true) => Cell::F64,
     }
 }
 
-/// The type in which `dtype` is computed.
+/// The type in which `dtype`, or each part of it, is computed.
 pub fn working_type(dtype: DType) -> Scalar {
-    match dtype {
-        DType::Bool => Scalar::Bool,
-        DType::Float16 | DType::BFloat16 => Scalar::F32,
-        _ => cell(dtype).scalar(),
-    }
+    if dtype == DType::Bool { Scalar::Bool } else { cell(dtype.computed()).scalar() }
 }
 
 pub fn half(dtype: DType) -> Option<Half> {
-    match dtype {
+    match dtype.part() {
         DType::Float16 => Some(Half::F16),
         DType::BFloat16 => Some(Half::BF16),
         _ => None,
     }
 }
 
-/// A step's value in its working type.
+/// The cells of an element: two for a complex one.
 #[derive(Clone, Copy)]
-struct Element<'b> {
-    dtype: DType,
-    value: Val<'b>,
+pub struct Stored<'b> {
+    pub first: Val<'b>,
+    pub second: Option<Val<'b>>,
+}
+
+impl<'b> From<Val<'b>> for Stored<'b> {
+    fn from(first: Val<'b>) -> Self {
+        Self { first, second: None }
+    }
+}
+
+/// An access to twice as many lanes, for both cells of neighbouring elements.
+pub fn doubled(access: Access<Val<'_>>) -> Access<Val<'_>> {
+    fn twice(mask: Val<'_>) -> Val<'_> {
+        let flags = from_bool(mask, Scalar::I32);
+        if mask.lanes() == 1 { mask } else { flags.interleave(flags).ne(0) }
+    }
+    Access { index: access.index + access.index, mask: access.mask.map(twice), ..access }
+}
+
+impl<'b> Stored<'b> {
+    pub fn map(self, function: impl Fn(Val<'b>) -> Val<'b>) -> Self {
+        Self { first: function(self.first), second: self.second.map(function) }
+    }
+
+    /// The accesses to the two cells, unless one access can take both.
+    fn apart(access: Access<Val<'b>>) -> Option<[Access<Val<'b>>; 2]> {
+        let first = Access { index: access.index + access.index, ..access };
+        matches!(access.pattern, Pattern::Broadcast | Pattern::Indexed)
+            .then(|| [first, Access { index: first.index + 1, ..first }])
+    }
+
+    /// Reads elements of `dtype`. The access counts whole elements, and names [`cell`].
+    pub fn load(dtype: DType, access: Access<Val<'b>>, lanes: u16) -> Self {
+        let builder = access.base.builder();
+        if dtype.kind() != Kind::Complex {
+            return builder.load(access, lanes).into();
+        }
+        let [first, second] = match Self::apart(access) {
+            Some(accesses) => accesses.map(|access| builder.load(access, lanes)),
+            None => {
+                let both = builder.load(doubled(access), 2 * lanes);
+                [both.alternate(0), both.alternate(1)]
+            }
+        };
+        Self { first, second: Some(second) }
+    }
+
+    pub fn store(self, access: Access<Val<'b>>) {
+        let builder = access.base.builder();
+        match self.second.map(|second| (second, Self::apart(access))) {
+            None => builder.store(access, self.first),
+            Some((second, None)) => builder.store(doubled(access), self.first.interleave(second)),
+            Some((second, Some([one, other]))) => {
+                builder.store(one, self.first);
+                builder.store(other, second);
+            }
+        }
+    }
+}
+
+/// A value in its working type. It may be *inexact*: a half float with the precision that it has gathered in
+/// float32, or a narrow integer that has left its range.
+#[derive(Clone, Copy)]
+pub struct Element<'b> {
+    pub dtype: DType,
+    /// Of a complex number, the real part.
+    pub value: Val<'b>,
+    imaginary: Option<Val<'b>>,
     /// Its form in memory, where that is known already.
-    stored: Option<Val<'b>>,
+    stored: Option<Stored<'b>>,
 }
 
 impl<'b> Element<'b> {
-    fn from_stored(dtype: DType, stored: Val<'b>) -> Self {
-        match half(dtype) {
-            Some(half) => Self { dtype, value: stored.widen(half), stored: Some(stored) },
-            None => Self { dtype, value: if dtype == DType::Bool { stored.ne(0) } else { stored }, stored: None },
+    pub fn new(dtype: DType, value: Val<'b>) -> Self {
+        Self::from_parts(dtype, [value; 2])
+    }
+
+    /// A real type ignores the second part.
+    pub fn from_parts(dtype: DType, [value, imaginary]: [Val<'b>; 2]) -> Self {
+        Self { dtype, value, imaginary: (dtype.kind() == Kind::Complex).then_some(imaginary), stored: None }
+    }
+
+    /// The real and imaginary part, or a real number twice.
+    pub fn parts(self) -> [Val<'b>; 2] {
+        [self.value, self.imaginary.unwrap_or(self.value)]
+    }
+
+    pub fn from_stored(dtype: DType, stored: Stored<'b>) -> Self {
+        let Stored { first, second } = stored.map(|part| match half(dtype) {
+            Some(half) => part.widen(half),
+            None if dtype == DType::Bool => part.ne(0),
+            None => part,
+        });
+        // Any byte but 0 is true, and is stored again as 1.
+        Self { dtype, value: first, imaginary: second, stored: (dtype != DType::Bool).then_some(stored) }
+    }
+
+    pub fn to_stored(self) -> Stored<'b> {
+        let encode = |part: Val<'b>| match half(self.dtype) {
+            Some(half) => part.narrow(half),
+            None if self.dtype == DType::Bool => from_bool(part, Scalar::I32),
+            None => part,
+        };
+        self.stored.unwrap_or_else(|| Stored { first: self.value, second: self.imaginary }.map(encode))
+    }
+
+    /// The value that a store and a load would leave.
+    pub fn exact(self) -> Self {
+        let spare = 32 - 8 * self.dtype.size() as i64;
+        match self.dtype.kind() {
+            Kind::Integer if spare > 0 && !self.dtype.is_unsigned() => {
+                Self { value: (self.value << spare).shr_signed(spare), ..self }
+            }
+            Kind::Integer if spare > 0 && self.stored.is_none() => {
+                Self::from_stored(self.dtype, (self.value & (0xffff_ffff >> spare)).into())
+            }
+            _ if half(self.dtype).is_some() => Self::from_stored(self.dtype, self.to_stored()),
+            _ => self,
         }
     }
 
-    fn to_stored(self) -> Val<'b> {
-        self.stored.unwrap_or_else(|| match half(self.dtype) {
-            Some(half) => self.value.narrow(half),
-            None if self.dtype == DType::Bool => cast::from_bool(self.value, Scalar::I32),
-            None => self.value,
-        })
+    /// See [`Val::splat`].
+    pub fn splat(self, lanes: u16) -> Self {
+        Self::from_parts(self.dtype, self.parts().map(|part| part.splat(lanes)))
     }
 
-    /// A half float without the extra precision that it gathers in float32.
-    fn rounded(self) -> Self {
-        if half(self.dtype).is_some() { Self::from_stored(self.dtype, self.to_stored()) } else { self }
-    }
-}
-
-/// The values to store for each result. `read` gives a read's elements as they lie in memory, and `scalar` a
-/// scalar's argument word as the type asked for.
-pub fn evaluate<'b>(
-    formula: &Formula,
-    mut read: impl FnMut(usize) -> Val<'b>,
-    mut scalar: impl FnMut(usize, Scalar) -> Val<'b>,
-) -> Vec<Val<'b>> {
-    let mut elements: Vec<Option<Element<'b>>> = vec![None; formula.steps.len()];
-    // Reads happen at their first use, so that they hold no register before it.
-    let mut element = |elements: &mut [Option<Element<'b>>], step: u32| {
-        *elements[step as usize].get_or_insert_with(|| match formula.steps[step as usize] {
-            (Step::Read(number), dtype) => Element::from_stored(dtype, read(number)),
-            (Step::Scalar(number), DType::Bool) => Element::from_stored(DType::Bool, scalar(number, Scalar::I32)),
-            (Step::Scalar(number), dtype) => {
-                Element { dtype, value: scalar(number, working_type(dtype)), stored: None }
-            }
-            (Step::Apply(..), _) => unreachable!("a step comes after its operands"),
-        })
-    };
-    for (number, (step, dtype)) in formula.steps.iter().enumerate() {
-        let &Step::Apply(op, ref operands) = step else { continue };
-        let operands = operands.iter().map(|&operand| element(&mut elements, operand));
-        let operands: SmallVec<[Element; 4]> = operands.map(|x| if op.decides() { x.rounded() } else { x }).collect();
-        let values: SmallVec<[Val; 4]> = operands.iter().map(|operand| operand.value).collect();
-        let fresh = |value| Element { dtype: *dtype, value, stored: None };
-        elements[number] = Some(match op {
-            Op::Clone => operands[0],
-            Op::Cast => fresh(cast::cast(values[0], *dtype)).rounded(),
-            _ => fresh(operations::apply(op, &values)),
+    pub fn select(mask: Val<'b>, on_true: Self, on_false: Self) -> Self {
+        if on_true.dtype == DType::Bool {
+            return Self::new(DType::Bool, (mask & on_true.value) | (!mask & on_false.value));
+        }
+        let (a, b) = (on_true.parts(), on_false.parts());
+        let chosen = Self::from_parts(on_true.dtype, [0, 1].map(|k| mask.select(a[k], b[k])));
+        // Choosing between stored forms spares a half float its rounding.
+        let stored = on_true.stored.zip(on_false.stored).map(|(a, b)| Stored {
+            first: mask.select(a.first, b.first),
+            second: a.second.zip(b.second).map(|(a, b)| mask.select(a, b)),
         });
+        Self { stored, ..chosen }
     }
-    formula.results.iter().map(|&result| element(&mut elements, result).to_stored()).collect()
 }

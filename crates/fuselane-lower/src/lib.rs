@@ -3,12 +3,15 @@
 //! A schedule looks at a [`Domain`] and sorts it into a small class. A formula and a class give a kernel, which
 //! then serves every size and stride in that class.
 
-mod cast;
 pub mod cpu;
 mod domain;
 mod element;
+mod evaluate;
 pub mod gpu;
 mod math;
 mod operations;
+mod reduction;
+mod stage;
 
 pub use domain::{Domain, Walk};
+pub use stage::{Chunking, Stage};

@@ -69,7 +69,7 @@ pub fn break_out<'py>(
     };
     let both = (PyTuple::new(py, arguments)?, keywords).into_bound_py_any(py)?;
     let (arguments, keywords): (Bound<PyTuple>, Option<Bound<PyDict>>) = tree::map(&both, &mut unwrap)?.extract()?;
-    let result = callee.call(&arguments, keywords.as_ref())?;
+    let result = crate::operand::outside(|| callee.call(&arguments, keywords.as_ref()))?;
     if !is_recording {
         return Ok(result);
     }

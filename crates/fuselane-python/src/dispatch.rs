@@ -7,6 +7,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use crate::breaks::break_out;
 use crate::errors::{FuselaneError, Unfusable};
 use crate::host::{Kind, Library};
+use crate::operand::trace_among;
 use crate::spelling::Spelling;
 use crate::trace::SharedTrace;
 use crate::tree::Object;
@@ -54,9 +55,19 @@ pub fn dispatch<'py>(
         }
         _ => None,
     };
-    let mut reason = None;
+    apply_or_break(trace, spelling, callee, arguments, keywords)
+}
+
+fn apply_or_break<'py>(
+    trace: &SharedTrace,
+    spelling: Option<Object<'py>>,
+    callee: Callee<'_, 'py>,
+    arguments: &[Object<'py>],
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Object<'py>> {
+    let (py, mut reason) = (callee.key().py(), None);
     if let Some(spelling) = spelling {
-        match spelling.cast_exact::<Spelling>()?.get().apply(trace, arguments, keywords) {
+        match spelling.cast_exact::<Spelling>()?.get().apply(py, trace, arguments, keywords) {
             Err(error) if error.is_instance_of::<Unfusable>(py) => reason = Some(error.value(py).to_string()),
             // The adapter has another signature, so this is a form that only the library knows, or a mistake.
             Err(error) if error.is_instance_of::<PyTypeError>(py) && !error.is_instance_of::<FuselaneError>(py) => {
@@ -66,4 +77,19 @@ pub fn dispatch<'py>(
         }
     }
     break_out(trace, callee, arguments, keywords, reason)
+}
+
+/// Records a call that no proxy would get to see, or else leaves it to `function`.
+#[pyfunction]
+#[pyo3(signature = (spelling, function, /, *arguments, **keywords))]
+pub fn call<'py>(
+    spelling: Object<'py>,
+    function: &Object<'py>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Object<'py>> {
+    let listed: Vec<_> = arguments.iter().collect();
+    let Ok(trace) = trace_among(&listed) else { return function.call(arguments, keywords) };
+    let spelling = trace.lock()?.is_recording().then_some(spelling);
+    apply_or_break(&trace, spelling, Callee::Function(function), &listed, keywords)
 }

@@ -2,7 +2,7 @@
 
 use fuselane::Error;
 use fuselane_graph::Error as GraphError;
-use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyValueError, PyZeroDivisionError};
 use pyo3::{PyErr, import_exception};
 
 import_exception!(fuselane._errors, FuselaneError);
@@ -18,8 +18,12 @@ import_exception!(fuselane._errors, Unfusable);
 pub fn from_graph(error: GraphError) -> PyErr {
     let message = error.to_string();
     match error {
-        GraphError::Type { .. } => DTypeError::new_err(message),
-        GraphError::Range { .. } | GraphError::Unsupported(_) => Unfusable::new_err(message),
+        GraphError::Type { .. } | GraphError::Bitcast { .. } => DTypeError::new_err(message),
+        GraphError::ZeroDivisor(_) => PyZeroDivisionError::new_err(message),
+        GraphError::Range { .. }
+        | GraphError::Dimension { .. }
+        | GraphError::Parameters { .. }
+        | GraphError::Unsupported(_) => Unfusable::new_err(message),
         _ => ShapeError::new_err(message),
     }
 }

@@ -28,6 +28,8 @@ pub struct Fused {
     strict: bool,
     /// Whether `out=` is for fuselane, and not for the function.
     takes_out: bool,
+    /// It is one of fuselane's operations, which joins a trace also when it is given no array.
+    joins_traces: bool,
     /// The newest first.
     scopes: UnderGil<RefCell<Vec<Rc<Scope>>>>,
 }
@@ -35,8 +37,8 @@ pub struct Fused {
 #[pymethods]
 impl Fused {
     #[new]
-    fn new(function: Py<PyAny>, strict: bool, takes_out: bool) -> Self {
-        Self { function, strict, takes_out, scopes: UnderGil::default() }
+    fn new(function: Py<PyAny>, strict: bool, takes_out: bool, joins_traces: bool) -> Self {
+        Self { function, strict, takes_out, joins_traces, scopes: UnderGil::default() }
     }
 
     #[pyo3(signature = (*arguments, **keywords))]
@@ -90,29 +92,43 @@ impl Fused {
             return self.call_on_proxies(arguments, keywords, report);
         }
 
-        if report.is_none()
-            && signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch)
-            && Library::get(py, Kind::Torch)?.is_observed(py)?
+        if signature.arrays.is_empty()
+            && self.joins_traces
+            && report.is_none()
+            && crate::operand::trace_among(&[]).is_ok()
         {
-            let (keywords, out) = self.split_out(keywords)?;
-            let result = self.function.bind(py).call(arguments, keywords.as_ref())?;
-            return out.map_or(Ok(result.clone()), |out| helper(py, "copy_results")?.call1((result, out)));
+            return self.function.bind(py).call(arguments, keywords);
         }
-
-        let scope = self.scope(arguments, keywords, &objects, &mut fetched)?;
+        let scope = self.scope(arguments, keywords, &objects, &mut fetched);
         let passed = signature.arrays.len();
-        if scope.open_because.is_none() {
+        if let Some(scope) = scope.as_ref().filter(|scope| scope.open_because.is_none()) {
             scope.data.iter().flat_map(|&number| &fetched[number]).try_for_each(|value| signature.data(value))?;
             if report.is_none()
                 && signature.unusable.is_none()
                 && !signature.has_proxy
                 && let Some(replay) = scope.replay(&signature.key)
+                && !((signature.has_torch || replay.uses_torch)
+                    && Library::get(py, Kind::Torch)?.is_observed(py, false)?)
                 && replay.holds(py, &signature)?
             {
                 // SAFETY: both conditions have just been checked.
                 return unsafe { replay.run(py, &signature) };
             }
         }
+        let torch = if signature.has_torch || signature.arrays.is_empty() {
+            Library::if_imported(py, Kind::Torch)?
+        } else {
+            None
+        };
+        if report.is_none() && torch.map_or(Ok(false), |torch| torch.is_observed(py, true))? {
+            let (keywords, out) = self.split_out(keywords)?;
+            let result = crate::operand::outside(|| self.function.bind(py).call(arguments, keywords.as_ref()))?;
+            return out.map_or(Ok(result.clone()), |out| helper(py, "copy_results")?.call1((result, out)));
+        }
+        let Some(scope) = scope else {
+            self.add_scope(arguments, keywords, &objects)?;
+            return self.call(arguments, keywords, report);
+        };
         let (keywords, out) = self.split_out(keywords)?;
         let function = self.function.bind(py);
         record::record(
@@ -123,7 +139,7 @@ impl Fused {
         )
     }
 
-    /// The scope whose guards hold, which is made if none does.
+    /// The scope whose guards hold.
     #[inline]
     fn scope<'py>(
         &self,
@@ -131,24 +147,29 @@ impl Fused {
         keywords: Option<&Bound<'py, PyDict>>,
         objects: &Objects<'py>,
         fetched: &mut Fetched<'py>,
-    ) -> PyResult<Rc<Scope>> {
+    ) -> Option<Rc<Scope>> {
         // A guard may run Python code, so the borrow is not held over it.
-        let known = (0..MOST_SCOPES).map_while(|place| self.scopes.borrow().get(place).cloned());
-        for scope in known {
-            if scope.holds(arguments, keywords, objects, fetched) {
-                return Ok(scope);
-            }
-        }
+        let mut known = (0..MOST_SCOPES).map_while(|place| self.scopes.borrow().get(place).cloned());
+        known.find(|scope| scope.holds(arguments, keywords, objects, fetched))
+    }
+
+    #[cold]
+    fn add_scope<'py>(
+        &self,
+        arguments: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        objects: &Objects<'py>,
+    ) -> PyResult<()> {
         let scope = Rc::new(Scope::analyse(self.function.bind(arguments.py()), arguments, keywords, objects)?);
-        if !scope.holds(arguments, keywords, objects, fetched) {
+        if !scope.holds(arguments, keywords, objects, &mut Fetched::new()) {
             return Err(TraceError::new_err("a value that the function reads changed while fuselane inspected it"));
         }
         let _oldest = {
             let mut scopes = self.scopes.borrow_mut();
-            scopes.insert(0, scope.clone());
+            scopes.insert(0, scope);
             (scopes.len() > MOST_SCOPES).then(|| scopes.pop())
         };
-        Ok(scope)
+        Ok(())
     }
 
     fn split_out<'py>(&self, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<SplitKeywords<'py>> {

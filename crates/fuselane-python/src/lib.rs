@@ -4,12 +4,15 @@
 //! kernels. Otherwise the user's function runs on [`traced`] proxies, whose operations [`dispatch`] adds to a
 //! [`trace`].
 
+mod autograd;
 mod breaks;
 mod dispatch;
 mod errors;
 mod fused;
 mod gil;
 mod host;
+mod operand;
+mod primitives;
 mod record;
 mod replay;
 mod scope;
@@ -25,15 +28,23 @@ mod views;
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
+    use crate::autograd::{backward, forward};
+    #[pymodule_export]
+    use crate::dispatch::call;
+    #[pymodule_export]
     use crate::fused::Fused;
+    #[pymodule_export]
+    use crate::primitives::{
+        arange, bitcast, cast, consult, describe, dropout, effect, full, full_like, location, random, rearrange,
+    };
     #[pymodule_export]
     use crate::settings::{backends, forked, set_num_threads, stats, synchronize, use_backend, warm_up};
     #[pymodule_export]
-    use crate::spelling::{Spelling, assign, cast, describe};
+    use crate::spelling::{Spelling, assign};
     #[pymodule_export]
     use crate::traced::{Traced, real};
     #[pymodule_export]
-    use crate::views::{expand, index, permute};
+    use crate::views::{expand, index, is_contiguous, permute, reinterpret, reshape};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::breaks::{self, helper};
 use crate::errors::{FuselaneError, OutputError, ShapeError, Unfusable};
 use crate::host::{Kind, Library, Memory, memory_of};
-use crate::replay::{Recipe, Replay};
+use crate::replay::{Action, Recipe, Replay};
 use crate::scope::{Fetched, Objects, Scope};
 use crate::signature::Signature;
 use crate::spelling;
@@ -80,7 +80,7 @@ pub fn record<'py>(
         let otherwise = (!is_sealed).then_some("is given a value that cannot be watched");
         report.append(("retraces", scope.open_because.as_deref().or(otherwise)))?;
     }
-    let outcome = run(&call, scope, is_sealed, fetched, signature, &trace);
+    let outcome = crate::operand::within(&trace, || run(&call, scope, is_sealed, fetched, signature, &trace));
     // As in the plain function, writes before a user's exception stand. Bad input changes nothing.
     let is_refusal = outcome.as_ref().is_err_and(|error| error.is_instance_of::<FuselaneError>(py));
     let flushed = if is_refusal { Ok(()) } else { trace.lock()?.flush(py) };
@@ -106,8 +106,10 @@ pub fn record<'py>(
     }
     if let Some(result) = recipe {
         let _named = signature.named.iter().chain(&signature.types).map(|object| object.clone().unbind()).collect();
-        let (steps, settings, exclusive) = trace.lock()?.take_recording(signature.arrays.len());
-        scope.remember(&signature.key, Replay { steps, result, settings, exclusive, _named });
+        let (actions, settings, exclusive) = trace.lock()?.take_recording(signature.arrays.len());
+        let uses_torch =
+            actions.iter().any(|action| matches!(action, Action::Run(step) if step.plan.place.kind == Kind::Torch));
+        scope.remember(&signature.key, Replay { actions, uses_torch, result, settings, exclusive, _named });
     }
     Ok(value)
 }
@@ -123,10 +125,11 @@ fn run<'py>(
 ) -> PyResult<(Bound<'py, PyAny>, Vec<Lent<'py>>)> {
     let py = call.function.py();
     note_unusable(call, signature, trace)?;
-    let mut captured = Vec::new();
+    let (mut captured, mut is_blind) = (Vec::new(), false);
     if !is_sealed {
-        captured = captured_memory(scope, fetched)?;
-        if signature.arrays.iter().any(|array| array.header.place.kind == Kind::Torch) {
+        let values = scope.data.iter().flat_map(|&number| &fetched[number]).chain(&signature.named);
+        is_blind = scope.is_blind || !captured_memory(values, &mut captured)?;
+        if signature.has_torch {
             let adapter = Library::get(py, Kind::Torch)?.adapter.bind(py);
             trace.lock()?.had_gradients = adapter.call_method0(intern!(py, "is_grad_enabled"))?.is_truthy()?;
         }
@@ -134,7 +137,10 @@ fn run<'py>(
     let mut wrapper = Wrapper { signature, proxies: Vec::with_capacity(signature.arrays.len()), lent: Vec::new() };
     for (slot, array) in signature.arrays.iter().enumerate() {
         let memory = signature.memory(slot);
-        let is_volatile = slot < call.passed && captured.iter().any(|other| other.overlaps(&memory));
+        // torch counts the writes to a tensor, which a flush checks.
+        let is_unwatched =
+            is_blind && !(memory.place.kind == Kind::Torch && array.object.getattr(intern!(py, "_version")).is_ok());
+        let is_volatile = slot < call.passed && (is_unwatched || captured.iter().any(|other| other.overlaps(&memory)));
         let value = trace.lock()?.add_array(array.object.clone().unbind(), memory, is_volatile);
         wrapper.proxies.push(Traced::new(py, trace, value, None)?);
     }
@@ -184,23 +190,29 @@ fn note_unusable<'py>(call: &Call<'_, 'py>, signature: &Signature<'py>, trace: &
     Ok(())
 }
 
-/// What an open function may change at any time, unseen, and with it any argument that is the same memory.
-fn captured_memory(scope: &Scope, fetched: &Fetched<'_>) -> PyResult<Vec<Memory>> {
-    /// A longer container is a log, and going through it on every call would take ever more time.
+/// Finds the arrays among `values`, which an open function may change at any time, and with them any argument that is
+/// the same memory. Returns false if there may be more.
+fn captured_memory<'a, 'py: 'a>(
+    values: impl Iterator<Item = &'a Bound<'py, PyAny>>,
+    memories: &mut Vec<Memory>,
+) -> PyResult<bool> {
+    /// Going through a longer container on every call would cost more than it saves.
     const MOST_ITEMS: usize = 256;
-    let mut memories = Vec::new();
-    for value in scope.data.iter().flat_map(|&number| &fetched[number]) {
-        memories.extend(memory_of(value)?);
-        if Library::known_for(value).is_none()
-            && !tree::is_plain(value)
-            && value.len().is_ok_and(|length| length <= MOST_ITEMS)
-        {
-            for item in tree::items(value).unwrap_or_default().iter().filter(|item| !tree::is_plain(item)) {
-                memories.extend(memory_of(item)?);
-            }
+    let (mut pending, mut items, mut is_complete): (Vec<_>, _, _) =
+        (values.filter(|value| !tree::is_plain(value)).cloned().collect(), 0, true);
+    while let Some(value) = pending.pop() {
+        if let Some(memory) = memory_of(&value)? {
+            memories.push(memory);
+        } else if !tree::is_container(&value) {
+            is_complete &= tree::is_constant(&value)?;
+        } else if let Some(inner) = (items + value.len()? <= MOST_ITEMS).then(|| tree::items(&value)).flatten() {
+            items += inner.len();
+            pending.extend(inner.into_iter().filter(|item| !tree::is_plain(item)));
+        } else {
+            is_complete = false;
         }
     }
-    Ok(memories)
+    Ok(is_complete)
 }
 
 /// Writes a function's results to the arrays of `out=`.

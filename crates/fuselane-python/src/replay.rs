@@ -4,8 +4,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 use smallvec::SmallVec;
 
+use crate::autograd;
+use crate::errors::DeviceError;
+use crate::host::memory_of;
 use crate::signature::Signature;
-use crate::step::{Located, Step};
+use crate::step::{Addresses, Located, Step};
 use crate::tree;
 
 /// How to make a part of the result.
@@ -45,8 +48,18 @@ pub struct Setting {
     pub answer: Py<PyAny>,
 }
 
+/// Something that gives the call its next slots.
+#[allow(clippy::large_enum_variant)]
+pub enum Action {
+    Run(Step),
+    /// Calls this function for a seed.
+    Draw(Py<PyAny>),
+}
+
 pub struct Replay {
-    pub steps: Vec<Step>,
+    pub actions: Vec<Action>,
+    /// It may do so without being given a tensor.
+    pub uses_torch: bool,
     pub result: Recipe,
     pub settings: Vec<Setting>,
     /// The slots that were written while the trace relied on them overlapping no other array.
@@ -83,13 +96,30 @@ impl Replay {
         let object = |made: &[Located<'py>], slot: usize| {
             given.get(slot).map_or_else(|| &made[slot - given.len()].0, |array| &array.object).clone()
         };
-        for step in &self.steps {
-            let mut addresses = SmallVec::new();
+        for action in &self.actions {
+            let step = match action {
+                Action::Run(step) => step,
+                Action::Draw(draw) => {
+                    let seed = draw.bind(py).call0()?;
+                    let memory = memory_of(&seed)?
+                        .ok_or_else(|| DeviceError::new_err("the generator gave no ordinary array"))?;
+                    made.push((seed, memory.address));
+                    continue;
+                }
+            };
+            let mut addresses = Addresses::new();
             step.locate(&mut addresses, |slot| {
                 given.get(slot).map_or_else(|| made[slot - given.len()].1, |array| array.header.address)
             });
             // SAFETY: the key pins each array's layout, place and writability to those that the trace checked.
-            unsafe { step.run(py, &mut addresses, |fresh| made.push(fresh))? };
+            unsafe {
+                if let Some(derivative) = &step.derivative {
+                    let inputs: SmallVec<[_; 4]> = step.inputs.iter().map(|&slot| object(&made, slot)).collect();
+                    made.extend(autograd::run((&step.plan, derivative), &step.scalars, addresses, &inputs)?);
+                } else {
+                    step.plan.run(py, &mut addresses, &step.scalars, |fresh| made.push(fresh))?;
+                }
+            }
             step.mark_written(py, |slot| object(&made, slot))?;
         }
         match self.result {

@@ -54,6 +54,8 @@ pub struct Scope {
     pub open_because: Option<String>,
     /// A function that it calls and that takes only real arrays, so that it must run as it is.
     pub refuser: Option<String>,
+    /// It reaches something that may hold arrays which no fetch finds.
+    pub is_blind: bool,
     /// Rebuilds a sealed function around proxies for the arrays that it captures, if there are any.
     pub rebuild: Option<Py<PyAny>>,
     replays: RefCell<FxHashMap<Box<[u64]>, Rc<Replay>>>,
@@ -75,7 +77,7 @@ impl Scope {
             keywords,
             PyList::new(py, objects)?,
         ))?;
-        let (listed, open_because, refuser, rebuild): (Vec<Listed<'py>>, _, _, _) = analysis.extract()?;
+        let (listed, open_because, refuser, is_blind, rebuild): (Vec<Listed<'py>>, _, _, _, _) = analysis.extract()?;
         let fetch = |(source, parent, is_attribute, key, check, expected): Listed<'py>| {
             let parent = match &*source {
                 "object" => Parent::Object(parent.unbind()),
@@ -96,7 +98,7 @@ impl Scope {
         let fetches: Vec<Fetch> = listed.into_iter().map(fetch).collect::<PyResult<_>>()?;
         let data = (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
         let objects = objects.iter().map(|object| object.clone().unbind()).collect();
-        Ok(Self { objects, fetches, data, open_because, refuser, rebuild, replays: RefCell::default() })
+        Ok(Self { objects, fetches, data, open_because, refuser, is_blind, rebuild, replays: RefCell::default() })
     }
 
     /// Repeats the fetches into `fetched`, and says whether every guard holds.

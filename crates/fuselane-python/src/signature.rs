@@ -5,7 +5,7 @@ use pyo3::types::{PyBool, PyFloat, PyInt};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::host::{Header, Library, Memory};
+use crate::host::{Header, Kind, Library, Memory};
 use crate::traced::Traced;
 use crate::tree;
 
@@ -46,6 +46,8 @@ pub struct Signature<'py> {
     pub unusable: Option<Bound<'py, PyAny>>,
     /// A proxy of a trace that is under way, or has ended.
     pub has_proxy: bool,
+    /// A tensor, usable or not.
+    pub has_torch: bool,
 }
 
 impl<'py> Signature<'py> {
@@ -72,6 +74,7 @@ impl<'py> Signature<'py> {
             self.tag(Tag::Repeat, slot as u64);
             return Ok(());
         }
+        self.has_torch |= library.kind == Kind::Torch;
         // `isinstance` can tell a parameter from a tensor.
         self.tag(Tag::Array, object.get_type_ptr() as u64);
         let first = self.key.len() + 1;

@@ -1,26 +1,28 @@
-//! The vocabulary's native side: turns a call's Python operands into operations of a trace.
+//! The vocabulary's native side: binds a call's arguments to an operation, and writes its result where it belongs.
 
-use fuselane::DType;
-use fuselane_graph::{Number, Op};
+use fuselane_graph::Op;
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
 
-use crate::breaks::helper;
 use crate::errors::Unfusable;
-use crate::host::{Kind, memory_of};
-use crate::trace::{Action, Fit, Input, SharedTrace};
+use crate::operand::{input, kind_among, operate, trace_among};
+use crate::trace::{Fit, Input, Nature, SharedTrace};
 use crate::traced::Traced;
 use crate::tree::{self, Object};
 
 /// What a library's function, method or attribute means.
 ///
-/// A call with just the operands of `operation` records it. Any other goes to `adapter`, which calls spellings in turn.
+/// A call with just the operands of `operation` records it. These may be named by `parameters`, and the last ones have
+/// `defaults`. Any other call goes to `adapter`, which calls spellings in turn.
 #[pyclass(frozen, module = "fuselane._native")]
 pub struct Spelling {
     op: Option<Op>,
     adapter: Option<Py<PyAny>>,
+    parameters: Vec<Py<PyString>>,
+    defaults: Vec<Py<PyAny>>,
     /// The result is written to the first argument.
     is_in_place: bool,
     /// It is read without being called.
@@ -30,130 +32,121 @@ pub struct Spelling {
 #[pymethods]
 impl Spelling {
     #[new]
-    #[pyo3(signature = (operation=None, adapter=None, *, in_place=false, is_property=false))]
-    fn new(operation: Option<&str>, adapter: Option<Py<PyAny>>, in_place: bool, is_property: bool) -> PyResult<Self> {
+    #[pyo3(signature = (operation=None, adapter=None, *, parameters=Vec::new(), defaults=Vec::new(), in_place=false, is_property=false))]
+    fn new(
+        operation: Option<&str>,
+        adapter: Option<Py<PyAny>>,
+        parameters: Vec<Py<PyString>>,
+        defaults: Vec<Py<PyAny>>,
+        in_place: bool,
+        is_property: bool,
+    ) -> PyResult<Self> {
         let op = operation.map(|name| {
             Op::named(name).ok_or_else(|| PyValueError::new_err(format!("there is no operation {name:?}")))
         });
-        Ok(Self { op: op.transpose()?, adapter, is_in_place: in_place, is_property })
+        Ok(Self { op: op.transpose()?, adapter, parameters, defaults, is_in_place: in_place, is_property })
     }
 
     #[pyo3(signature = (*arguments))]
     fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
-        let arguments: SmallVec<[_; 4]> = arguments.iter().collect();
-        self.apply(&trace_among(&arguments)?, &arguments, None)
+        let listed: SmallVec<[_; 4]> = arguments.iter().collect();
+        self.apply(arguments.py(), &trace_among(&listed)?, &listed, None)
     }
 }
+
+type Keywords<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
 
 impl Spelling {
+    /// The operands, and whether torch's `inplace` flag is set, if the call has nothing else.
+    fn bind<'py>(
+        &self,
+        py: Python<'py>,
+        op: Op,
+        arguments: &[Object<'py>],
+        keywords: Keywords<'_, 'py>,
+    ) -> PyResult<Option<(SmallVec<[Object<'py>; 4]>, bool)>> {
+        let named = |name| keywords.map_or(Ok(None), |keywords| keywords.get_item(name));
+        let flag = named(intern!(py, "inplace"))?;
+        let (mut operands, mut used) = (SmallVec::from(arguments), usize::from(flag.is_some()));
+        for place in arguments.len()..op.arity() {
+            let given = self.parameters.get(place).map_or(Ok(None), |name| named(name.bind(py)))?;
+            used += usize::from(given.is_some());
+            let default = (place + self.defaults.len())
+                .checked_sub(op.arity())
+                .map(|place| self.defaults[place].bind(py).clone());
+            let Some(operand) = given.or(default) else { return Ok(None) };
+            operands.push(operand);
+        }
+        let fits = operands.len() == op.arity() && used == keywords.map_or(0, |keywords| keywords.len());
+        Ok(fits.then_some((operands, flag.map_or(Ok(false), |flag| flag.is_truthy())?)))
+    }
+
     pub fn apply<'py>(
         &self,
+        py: Python<'py>,
         trace: &SharedTrace,
         arguments: &[Object<'py>],
-        keywords: Option<&Bound<'py, PyDict>>,
+        keywords: Keywords<'_, 'py>,
     ) -> PyResult<Object<'py>> {
         let (keywords, out) = tree::split_out(keywords)?;
-        let target = match out {
-            // A ufunc's outputs come as a tuple.
-            Some(out) => Some(out.cast_exact::<PyTuple>().map_or(Ok(out.clone()), |outs| outs.get_item(0))?)
-                .filter(|out| !out.is_none()),
-            None => arguments.first().filter(|_| self.is_in_place).cloned(),
+        let record = |op, operands| {
+            operate(py, trace, Nature::Elementwise(op), operands, |graph, dialect, operands| {
+                graph.apply(dialect, op, operands)
+            })
         };
-        let result = match (self.op, &self.adapter, arguments.first()) {
-            (Some(op), _, Some(first)) if keywords.is_none() && takes(op, arguments.len()) => {
-                operate(first.py(), trace, Action::Apply(op), arguments)?
-            }
-            (_, Some(adapter), Some(first)) => {
-                adapter.bind(first.py()).call(PyTuple::new(first.py(), arguments)?, keywords.as_ref())?
-            }
-            _ => return Err(Unfusable::new_err("these arguments are not fused")),
+        let (result, overwritten) = match self.op {
+            Some(op) if keywords.is_none() && arguments.len() == op.arity() => (record(op, arguments)?, None),
+            op => match (
+                op.zip(op.map_or(Ok(None), |op| self.bind(py, op, arguments, keywords.as_ref()))?),
+                &self.adapter,
+            ) {
+                (Some((op, (operands, is_in_place))), _) => {
+                    (record(op, &operands)?, is_in_place.then(|| operands[0].clone()))
+                }
+                (None, Some(adapter)) => {
+                    (adapter.bind(py).call(PyTuple::new(py, arguments)?, keywords.as_ref())?, None)
+                }
+                (None, None) => return Err(Unfusable::new_err("these arguments are not fused")),
+            },
         };
-        let Some(target) = target else { return Ok(result) };
-        if let Ok(proxy) = target.cast_exact::<Traced>()
-            && proxy.get().trace.lock()?.values[proxy.get().value].is_scalar
-        {
-            return Ok(result);
+        match (out, overwritten.as_ref().or(arguments.first().filter(|_| self.is_in_place))) {
+            (Some(out), _) => write_out(trace, result, out),
+            (None, Some(target)) => overwrite(trace, result, target),
+            (None, None) => Ok(result),
         }
-        let is_empty_out = |tensor: &Object<'py>| {
-            !self.is_in_place && tensor.call_method0("numel").and_then(|count| count.eq(0)).unwrap_or(false)
-        };
-        if is_empty_out(&target) {
-            return Err(Unfusable::new_err("torch resizes an empty `out`"));
-        }
-        store(trace, &target, &result, Fit::Broadcast).map(|()| target)
     }
 }
 
-/// The last operands of `clamp` and `nan_to_num` may be left out.
-fn takes(op: Op, operands: usize) -> bool {
-    operands == op.arity() || (operands < op.arity() && matches!(op, Op::Clamp | Op::NanToNum))
-}
-
-fn trace_among(arguments: &[Object<'_>]) -> PyResult<SharedTrace> {
-    let proxy = arguments.iter().find_map(|argument| argument.cast_exact::<Traced>().ok());
-    proxy.map(|proxy| proxy.get().trace.clone()).ok_or_else(|| Unfusable::new_err("no operand is traced"))
-}
-
-/// The value of a Python bool, float, or int of up to 64 bits.
-pub fn number(object: &Object<'_>) -> Option<Number> {
-    if let Ok(float) = object.cast_exact::<PyFloat>() {
-        Some(Number::Float(float.value()))
-    } else if let Ok(flag) = object.cast_exact::<PyBool>() {
-        Some(Number::Bool(flag.is_true()))
-    } else {
-        object.cast_exact::<PyInt>().ok()?.extract().ok().map(Number::Int)
+/// Returns the target, unless that is a NumPy scalar, which cannot change.
+fn overwrite<'py>(trace: &SharedTrace, result: Object<'py>, target: &Object<'py>) -> PyResult<Object<'py>> {
+    if let Ok(proxy) = target.cast_exact::<Traced>()
+        && proxy.get().trace.lock()?.values[proxy.get().value].is_scalar
+    {
+        return Ok(result);
     }
+    store(trace, target, &result, Fit::Broadcast).map(|()| target.clone())
 }
 
-/// The engine's form of an operand. An untraced array gets a proxy, which `kept` holds while it is used.
-fn input<'py>(trace: &SharedTrace, object: &Object<'py>, kind: Kind, kept: &mut Vec<Object<'py>>) -> PyResult<Input> {
-    let py = object.py();
-    if let Ok(proxy) = object.cast_exact::<Traced>() {
-        return match proxy.get().trace.is(trace) {
-            true => Ok(Input::Value(proxy.get().value)),
-            false => input(trace, &proxy.get().escape(py)?, kind, kept),
-        };
+/// A ufunc's outputs come as a tuple, also if there is only one.
+fn write_out<'py>(trace: &SharedTrace, result: Object<'py>, out: Object<'py>) -> PyResult<Object<'py>> {
+    let py = out.py();
+    let [results, targets] = [result, out].map(|side| tree::items(&side).unwrap_or_else(|| vec![side]));
+    let is_empty = |tensor: &Object<'py>| tensor.call_method0("numel").and_then(|count| count.eq(0)).unwrap_or(false);
+    if results.len() != targets.len() || targets.iter().any(is_empty) {
+        return Err(Unfusable::new_err("`out` is empty, or has not one array for each result"));
     }
-    if let Some(number) = number(object) {
-        return Ok(Input::Number(number));
-    } else if object.is_none() {
-        return Ok(Input::Absent);
-    } else if let Some(memory) = memory_of(object)? {
-        let value = trace.lock().map(|mut trace| {
-            trace.is_replayable = false;
-            trace.add_array(object.clone().unbind(), memory, true)
-        })?;
-        kept.push(Traced::new(py, trace, value, None)?);
-        return Ok(Input::Value(value));
-    }
-    let (plain, dtype): (Object<'py>, Option<usize>) =
-        helper(py, "as_number")?.call1((object, kind != Kind::Torch))?.extract()?;
-    let number = number(&plain).ok_or_else(|| Unfusable::new_err("an integer has more than 64 bits"))?;
-    Ok(dtype.map_or(Input::Number(number), |dtype| Input::Scalar(number, DType::ALL[dtype])))
-}
-
-fn kind_among(objects: &[Object<'_>]) -> Kind {
-    objects.iter().find_map(|object| Some(object.cast_exact::<Traced>().ok()?.get().kind)).unwrap_or(Kind::NumPy)
-}
-
-fn operate<'py>(
-    py: Python<'py>,
-    trace: &SharedTrace,
-    action: Action,
-    operands: &[Object<'py>],
-) -> PyResult<Object<'py>> {
-    let (kind, mut inputs, mut kept) = (kind_among(operands), [Input::Absent; 4], Vec::new());
-    for (place, operand) in inputs.iter_mut().zip(operands) {
-        *place = input(trace, operand, kind, &mut kept)?;
-    }
-    let arity = if let Action::Apply(op) = action { op.arity() } else { 1 };
-    let value = trace.lock()?.operate(py, action, &mut inputs[..arity])?;
-    Traced::new(py, trace, value, None)
+    let write = |(result, target): (Object<'py>, &Object<'py>)| {
+        if target.is_none() { Ok(result) } else { overwrite(trace, result, target) }
+    };
+    let mut written = results.into_iter().zip(&targets).map(write).collect::<PyResult<Vec<_>>>()?;
+    if written.len() == 1 { Ok(written.remove(0)) } else { Ok(PyTuple::new(py, written)?.into_any()) }
 }
 
 /// A proxy for the present content of `array`.
 pub fn snapshot<'py>(trace: &SharedTrace, array: &Object<'py>) -> PyResult<Object<'py>> {
-    operate(array.py(), trace, Action::Apply(Op::Clone), std::slice::from_ref(array))
+    operate(array.py(), trace, Nature::Copy, std::slice::from_ref(array), |graph, dialect, operands| {
+        graph.apply(dialect, Op::Clone, operands)
+    })
 }
 
 pub fn store(trace: &SharedTrace, target: &Object<'_>, source: &Object<'_>, fit: Fit) -> PyResult<()> {
@@ -168,20 +161,4 @@ pub fn store(trace: &SharedTrace, target: &Object<'_>, source: &Object<'_>, fit:
 #[pyfunction]
 pub fn assign<'py>(target: Object<'py>, source: Object<'py>) -> PyResult<()> {
     store(&trace_among(&[target.clone(), source.clone()])?, &target, &source, Fit::Assignment)
-}
-
-/// A copy of `array` in the type with this code.
-#[pyfunction]
-pub fn cast(array: Object<'_>, dtype: usize) -> PyResult<Object<'_>> {
-    let dtype = *DType::ALL.get(dtype).ok_or_else(|| PyValueError::new_err("there is no such type"))?;
-    let operands = [array];
-    operate(operands[0].py(), &trace_among(&operands)?, Action::Cast(dtype), &operands)
-}
-
-/// A proxy's type code, shape, GPU, and whether it requires a gradient.
-#[pyfunction]
-pub fn describe<'py>(array: &Bound<'py, Traced>) -> PyResult<(usize, Bound<'py, PyTuple>, Option<u16>, bool)> {
-    let (trace, id) = (array.get().trace.lock()?, array.get().value);
-    let value = &trace.values[id];
-    Ok((value.dtype as usize, PyTuple::new(array.py(), &value.shape)?, value.place.gpu, trace.requires_grad(id)))
 }

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+use crate::autograd::Derivative;
 use crate::errors::from_engine;
 use crate::gil::UnderGil;
 use crate::host::{Allocator, Kind, Library, Place, Threads};
@@ -22,9 +23,12 @@ const LONG_NANOS: f64 = 30e3;
 /// A program, and the allocation of each of its fresh outputs.
 pub struct Plan {
     pub program: Program,
-    place: Place,
+    pub place: Place,
     library: &'static Library,
     allocators: Vec<Allocator>,
+    /// For the temporaries.
+    scratch: Option<Allocator>,
+    pub derivatives: RefCell<Vec<Rc<Derivative>>>,
 }
 
 impl Plan {
@@ -58,7 +62,10 @@ impl Plan {
             .zip(results)
             .filter(|(_, (_, placement))| !matches!(placement, Placement::Existing(_)));
         let allocators = fresh.map(|(layout, _)| library.allocator(py, layout, place.gpu)).collect::<PyResult<_>>()?;
-        let plan = Rc::new(Self { program, place, library, allocators });
+        let scratch = (program.temporary_bytes() > 0)
+            .then(|| scratch_allocator(py, library, place, program.temporary_bytes()))
+            .transpose()?;
+        let plan = Rc::new(Self { program, place, library, allocators, scratch, derivatives: RefCell::default() });
         // What the cache gives up is dropped after the borrow, because dropping may run Python code.
         let _given_up = {
             let mut plans = PLANS.borrow_mut();
@@ -67,62 +74,72 @@ impl Plan {
         };
         Ok(plan)
     }
+
+    /// The number of existing outputs. They come before the fresh ones.
+    pub fn targets(&self) -> usize {
+        self.program.outputs().len() - self.allocators.len()
+    }
+
+    /// Runs the kernels, and gives each fresh output to `keep`.
+    ///
+    /// # Safety
+    /// `addresses` must be those of inputs and targets that the caller keeps alive, with the plan's layouts and place;
+    /// the targets must be writable, and must not overlap each other. `keep` must keep its arrays alive.
+    #[inline]
+    pub unsafe fn run<'py>(
+        &self,
+        py: Python<'py>,
+        addresses: &mut Addresses,
+        scalars: &[u64],
+        mut keep: impl FnMut(Located<'py>),
+    ) -> PyResult<()> {
+        let Self { program, place, library, allocators, .. } = self;
+        for allocator in allocators {
+            let fresh = allocator.allocate(py)?;
+            addresses.push(fresh.1);
+            keep(fresh);
+        }
+        let scratch = match (program.scratch_bytes(addresses).map_err(from_engine)?, &self.scratch) {
+            (0, _) => None,
+            (bytes, Some(allocator)) if bytes == program.temporary_bytes() => Some(allocator.allocate(py)?),
+            (bytes, _) => Some(scratch_allocator(py, library, *place, bytes)?.allocate(py)?),
+        };
+        let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;
+        let threads = if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
+        let (addresses, scratch) = (&addresses[..], scratch.as_ref().map(|&(_, address)| address));
+        // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
+        // in the order of the stream that the kernels are queued on.
+        let run = || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
+        if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine)
+    }
+}
+
+fn scratch_allocator(py: Python<'_>, library: &'static Library, place: Place, bytes: usize) -> PyResult<Allocator> {
+    library.allocator(py, &Layout::contiguous(DType::Int64, &[bytes.div_ceil(8)]), place.gpu)
 }
 
 /// An array object and its address.
 pub type Located<'py> = (Bound<'py, PyAny>, usize);
+pub type Addresses = SmallVec<[usize; 8]>;
+pub type Scalars = SmallVec<[u64; 8]>;
 
 /// A plan, with the *slots* of its arrays: their numbers among all arrays of the call.
 pub struct Step {
     pub plan: Rc<Plan>,
-    pub scalars: SmallVec<[u64; 8]>,
+    /// Autograd records the step, if it has this.
+    pub derivative: Option<Rc<Derivative>>,
+    pub scalars: Scalars,
     pub inputs: SmallVec<[usize; 4]>,
-    /// The slot and byte offset of each existing output. These come before the fresh ones.
+    /// The slot and byte offset of each existing output.
     pub targets: SmallVec<[(usize, isize); 2]>,
 }
 
 impl Step {
     /// Appends the address of each input and existing output.
     #[inline]
-    pub fn locate(&self, addresses: &mut SmallVec<[usize; 8]>, address: impl Fn(usize) -> usize) {
+    pub fn locate(&self, addresses: &mut Addresses, address: impl Fn(usize) -> usize) {
         self.inputs.iter().for_each(|&slot| addresses.push(address(slot)));
         self.targets.iter().for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
-    }
-
-    /// Runs the kernels, and gives each fresh output to `keep`.
-    ///
-    /// # Safety
-    /// `addresses` must be those of arrays that the caller keeps alive, with the plan's layouts and place; the
-    /// targets among them must be writable, and must not overlap each other. `keep` must keep its arrays alive.
-    #[inline]
-    pub unsafe fn run<'py>(
-        &self,
-        py: Python<'py>,
-        addresses: &mut SmallVec<[usize; 8]>,
-        mut keep: impl FnMut(Located<'py>),
-    ) -> PyResult<()> {
-        let Plan { program, place, library, allocators } = &*self.plan;
-        for allocator in allocators {
-            let fresh = allocator.allocate(py)?;
-            addresses.push(fresh.1);
-            keep(fresh);
-        }
-        let scratch = match program.scratch_bytes(addresses).map_err(from_engine)? {
-            0 => None,
-            bytes => Some(
-                library
-                    .allocator(py, &Layout::contiguous(DType::Int64, &[bytes.div_ceil(8)]), place.gpu)?
-                    .allocate(py)?,
-            ),
-        };
-        let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;
-        let threads = if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
-        let (addresses, scalars, scratch) =
-            (&addresses[..], &self.scalars[..], scratch.as_ref().map(|&(_, address)| address));
-        // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
-        // in the order of the stream that the kernels are queued on.
-        let run = || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
-        if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine)
     }
 
     /// Tells autograd of each write, so that it notices a changed tensor.

@@ -180,6 +180,10 @@ methods! {
         call!(this, "builtins", "divmod", [this, other])
     }
 
+    fn __rdivmod__<'py>(this: &Bound<'py, Self>, other: &Object<'py>) -> Outcome<'py> {
+        call!(this, "builtins", "divmod", [other, this])
+    }
+
     fn __richcmp__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, relation: CompareOp) -> Outcome<'py> {
         match relation {
             CompareOp::Eq => call!(this, "operator", "eq", [this, other]),

@@ -9,6 +9,12 @@ pub type Object<'py> = Bound<'py, PyAny>;
 /// Deeper nesting, as in a list that holds itself, counts as an opaque object.
 pub const MOST_DEPTH: usize = 32;
 
+pub fn is_container(object: &Object<'_>) -> bool {
+    object.is_instance_of::<PyTuple>()
+        || object.is_exact_instance_of::<PyList>()
+        || object.is_exact_instance_of::<PyDict>()
+}
+
 /// The items of a container; a dict's keys and values alternate.
 pub fn items<'py>(object: &Bound<'py, PyAny>) -> Option<Vec<Bound<'py, PyAny>>> {
     if let Ok(tuple) = object.cast::<PyTuple>() {

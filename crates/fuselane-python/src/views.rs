@@ -1,6 +1,6 @@
 //! Views of proxies. They move no data, and the caller's library can make each again from the real array.
 
-use fuselane_graph::{Axis, Shape, View};
+use fuselane_graph::{Axis, Op, Shape, View, inferred_shape};
 use pyo3::exceptions::PyIndexError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -9,7 +9,7 @@ use pyo3::types::{PyEllipsis, PyInt, PySlice, PyTuple};
 
 use crate::errors::{Unfusable, from_graph};
 use crate::host::{Kind, Library};
-use crate::trace::Derivation;
+use crate::trace::{Derivation, Transform};
 use crate::traced::Traced;
 
 pub fn getitem(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
@@ -22,7 +22,7 @@ fn derive<'py>(
     source: &Bound<'py, Traced>,
     function: &Bound<'py, PyAny>,
     argument: &Bound<'py, PyAny>,
-    make: impl FnOnce(&[usize]) -> PyResult<View>,
+    make: impl FnOnce(&[usize]) -> PyResult<Transform>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let Traced { trace, value, .. } = source.get();
     let (shape, is_scalar) =
@@ -33,7 +33,7 @@ fn derive<'py>(
     let view = make(&shape)?;
     let derivation =
         Derivation { source: *value, function: function.clone().unbind(), argument: argument.clone().unbind() };
-    let derived = trace.lock()?.add_view(view, derivation)?;
+    let derived = trace.lock()?.add_view(source.py(), view, derivation)?;
     Traced::new(source.py(), trace, derived, Some(source.clone().unbind()))
 }
 
@@ -42,7 +42,7 @@ fn derive<'py>(
 pub fn index<'py>(source: &Bound<'py, Traced>, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let items: Vec<_> = key.cast_exact::<PyTuple>().map_or_else(|_| vec![key.clone()], |tuple| tuple.iter().collect());
     let kind = source.get().kind;
-    derive(source, getitem(source.py())?, key, |shape| indexed(shape, &items, kind))
+    derive(source, getitem(source.py())?, key, |shape| indexed(shape, &items, kind).map(Transform::View))
 }
 
 fn indexed(shape: &[usize], items: &[Bound<'_, PyAny>], kind: Kind) -> PyResult<View> {
@@ -112,7 +112,9 @@ fn adapter_function<'py>(source: &Bound<'py, Traced>, name: &str) -> PyResult<Bo
 #[pyfunction]
 pub fn permute<'py>(source: &Bound<'py, Traced>, order: Vec<usize>) -> PyResult<Bound<'py, PyAny>> {
     derive(source, &adapter_function(source, "permute")?, PyTuple::new(source.py(), &order)?.as_any(), |shape| {
-        View::permutation(shape, &order).ok_or_else(|| Unfusable::new_err("the dimensions are no permutation"))
+        View::permutation(shape, &order)
+            .map(Transform::View)
+            .ok_or_else(|| Unfusable::new_err("the dimensions are no permutation"))
     })
 }
 
@@ -122,6 +124,54 @@ pub fn expand<'py>(source: &Bound<'py, Traced>, shape: Vec<isize>) -> PyResult<B
     let sizes: Result<Shape, _> = shape.iter().map(|&size| usize::try_from(size)).collect();
     let sizes = sizes.map_err(|_| Unfusable::new_err("a size is negative"))?;
     derive(source, &adapter_function(source, "expand")?, PyTuple::new(source.py(), &shape)?.as_any(), |own| {
-        View::broadcast(own, &sizes).map_err(from_graph)
+        View::broadcast(own, &sizes).map(Transform::View).map_err(from_graph)
     })
+}
+
+/// `source` in `shape`, of which one size may be -1; `None` if that takes a copy.
+#[pyfunction]
+pub fn reshape<'py>(source: &Bound<'py, Traced>, shape: Vec<isize>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let layout = source
+        .get()
+        .trace
+        .lock()?
+        .layout(source.get().value)
+        .ok_or_else(|| Unfusable::new_err("the array may be a copy"))?;
+    let sizes = inferred_shape(layout.count(), &shape)
+        .ok_or_else(|| Unfusable::new_err("the shape has another number of elements"))?;
+    let transform =
+        View::with_other_ones(&layout.shape, &sizes).map_or_else(|| Transform::Reshape(sizes.clone()), Transform::View);
+    let view = || {
+        derive(source, &adapter_function(source, "reshape")?, PyTuple::new(source.py(), &sizes)?.as_any(), |_| {
+            Ok(transform)
+        })
+    };
+    layout.reshaped(&sizes).map(|_| view()).transpose()
+}
+
+/// Whether the array is, or in unfused code would be, in row-major order without gaps.
+#[pyfunction]
+pub fn is_contiguous(array: &Bound<'_, Traced>) -> PyResult<bool> {
+    let layout = array.get().trace.lock()?.layout(array.get().value);
+    layout.map(|layout| layout.is_contiguous()).ok_or_else(|| Unfusable::new_err("the array may be a copy"))
+}
+
+/// The view `function(source, argument)`, which is the operation `name` of each element, or with a type code its bits.
+#[pyfunction]
+pub fn reinterpret<'py>(
+    source: &Bound<'py, Traced>,
+    meaning: &Bound<'py, PyAny>,
+    function: &Bound<'py, PyAny>,
+    argument: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let own = source.get().trace.lock()?.values[source.get().value].dtype;
+    let transform = match meaning.extract::<usize>() {
+        Ok(code) => {
+            Some(crate::operand::dtype_of(code)?).filter(|dtype| dtype.size() == own.size()).map(Transform::Bitcast)
+        }
+        Err(_) => Op::named(&meaning.extract::<String>()?)
+            .filter(|&op| op == Op::Detach || own.part() != own)
+            .map(Transform::Apply),
+    };
+    derive(source, function, argument, |_| transform.ok_or_else(|| Unfusable::new_err("the types do not allow it")))
 }

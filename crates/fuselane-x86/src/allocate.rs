@@ -217,6 +217,7 @@ impl Allocator<'_> {
                 Operand::Read(reg, view) => Place::Register(self.in_register(reg, view)),
                 Operand::ReadAnywhere(reg, view) => self.anywhere(reg, view),
                 Operand::Memory(address) => self.address(address),
+                Operand::Fixed(register) => Place::Register(register),
                 Operand::Imm8(value) => Place::Imm8(value),
                 Operand::Imm32(value) => Place::Imm32(value),
                 Operand::Write(reg, view) => {

@@ -53,6 +53,8 @@ impl Isa {
             f32_min_max: false,
             narrow_bf16: is_avx512,
             wide_integers: is_avx512,
+            wide_products: false,
+            worker_swaps: false,
             narrow_masks: is_avx512,
         }
     }

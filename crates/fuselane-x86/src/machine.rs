@@ -114,6 +114,8 @@ pub enum Operand {
         old: Reg,
         view: View,
     },
+    /// A real register, which the instructions around this one save and restore.
+    Fixed(Register),
     Memory(Address),
     Imm8(u8),
     Imm32(i32),
@@ -162,7 +164,7 @@ impl Item {
                             }
                             index.into_iter().for_each(|(reg, _)| visit(reg, false));
                         }
-                        Operand::Write(..) | Operand::Imm8(_) | Operand::Imm32(_) => {}
+                        Operand::Write(..) | Operand::Fixed(_) | Operand::Imm8(_) | Operand::Imm32(_) => {}
                     }
                 }
                 instruction.mask.into_iter().for_each(|(reg, _)| visit(reg, false));
@@ -174,7 +176,7 @@ impl Item {
     pub fn written(&self) -> Option<Reg> {
         match self {
             Self::Assign { variable, .. } => Some(*variable),
-            Self::Instruction(instruction) => match instruction.operands[0] {
+            Self::Instruction(instruction) => match *instruction.operands.first()? {
                 Operand::Write(reg, _) | Operand::Update { new: reg, .. } => Some(reg),
                 _ => None,
             },

@@ -3,6 +3,7 @@
 use fuselane_graph::{DType, Layout, Number};
 use half::{bf16, f16};
 use ndarray::{Array, ArrayBase, ArrayView, ArrayViewMut, Data, DataMut, Dimension, RawData, ShapeBuilder};
+use num_complex::Complex;
 
 use crate::{Backend, Error, Result};
 
@@ -65,7 +66,17 @@ macro_rules! elements {
     )*};
 }
 
-elements!(bool => Bool, i32 => Int32, i64 => Int64, f16 => Float16, bf16 => BFloat16, f32 => Float32, f64 => Float64);
+elements!(
+    bool => Bool, i8 => Int8, i16 => Int16, i32 => Int32, i64 => Int64, u8 => UInt8, u16 => UInt16, u32 => UInt32,
+    u64 => UInt64, f16 => Float16, bf16 => BFloat16, f32 => Float32, f64 => Float64,
+    Complex<f16> => Complex32, Complex<f32> => Complex64, Complex<f64> => Complex128
+);
+
+/// A plain number: any [`Element`] but `Complex<f16>`.
+pub trait Scalar: Element {
+    #[doc(hidden)]
+    fn number(self) -> Number;
+}
 
 /// One input: a borrowed slice, `Vec`, array, `ndarray` array or [`DeviceBuffer`](crate::DeviceBuffer), an `ndarray`
 /// view, or a number.
@@ -124,16 +135,28 @@ macro_rules! implement {
         implement!(read [$($generics)*] &$ty: |self, visitor| visit_slice(self.as_ptr(), self.len(), visitor));
         implement!(write [$($generics)*] &mut $ty: |self, visitor| visit_slice(self.as_mut_ptr(), self.len(), visitor));
     };
-    (number $($ty:ty => $variant:ident),*) => {
-        $(implement!(read [] $ty: |self, visitor| visitor.number(Number::$variant((*self).into())));)*
-    };
+    (numbers $($ty:ty),*: |$value:ident| $number:expr) => {$(
+        impl Scalar for $ty {
+            #[inline]
+            #[allow(clippy::useless_conversion)]
+            fn number(self) -> Number {
+                let $value = self;
+                $number
+            }
+        }
+        implement!(read [] $ty: |self, visitor| visitor.number(self.number()));
+    )*};
 }
 pub(crate) use implement;
 
 implement!(slice [T: Element] [T]);
 implement!(slice [T: Element] Vec<T>);
 implement!(slice [T: Element, const N: usize] [T; N]);
-implement!(number bool => Bool, i32 => Int, i64 => Int, f32 => Float, f64 => Float);
+implement!(numbers bool: |value| Number::Bool(value));
+implement!(numbers i8, i16, i32, i64: |value| Number::Int(value.into()));
+implement!(numbers u8, u16, u32, u64: |value| Number::UInt(value.into()));
+implement!(numbers f16, bf16, f32, f64: |value| Number::Float(value.into()));
+implement!(numbers Complex<f32>, Complex<f64>: |value| Number::Complex(value.re.into(), value.im.into()));
 implement!(read [S: Data<Elem: Element>, D: Dimension] &ArrayBase<S, D>: |self, visitor| {
     visit_ndarray(self, self.as_ptr() as usize, visitor)
 });

@@ -10,19 +10,15 @@ use smallvec::SmallVec;
 
 use crate::arrays::sealed::{Allocate, Described, Read, Visitor, Write};
 use crate::engine::{Context, KernelReport, Placement, Pool, Program, Stream};
-use crate::tape::{Origin, Scalars, Tape};
+use crate::replay::check_count;
+use crate::tape::Tape;
 use crate::{Backend, Error, Result};
 
 const MOST_PROGRAMS: usize = 1024;
 
 thread_local! {
     /// Each thread keeps its own, so that a warm call takes no lock. They share the kernels.
-    static PROGRAMS: RefCell<FxHashMap<Box<[u64]>, Rc<Prepared>>> = RefCell::default();
-}
-
-struct Prepared {
-    program: Program,
-    scalars: Scalars,
+    static PROGRAMS: RefCell<FxHashMap<Box<[u64]>, Rc<Program>>> = RefCell::default();
 }
 
 /// A closure's record, and what tells it from others.
@@ -135,7 +131,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
     }
 
     #[inline(always)]
-    fn find<O: Allocate>(&mut self, summary: &mut Summary) -> Result<Rc<Prepared>> {
+    fn find<O: Allocate>(&mut self, summary: &mut Summary) -> Result<Rc<Program>> {
         let Callee { tape, serial, cpu } = self.callee;
         if tape.has_stray {
             return Err(Error::StrayExpression);
@@ -154,13 +150,13 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         let backend = summary.backend(cpu)?;
         summary.key.push(backend.code());
         match PROGRAMS.try_with(|programs| programs.borrow().get(&summary.key[..]).cloned()) {
-            Ok(Some(prepared)) => Ok(prepared),
+            Ok(Some(program)) => Ok(program),
             _ => self.prepare::<O>(backend, &summary.key),
         }
     }
 
     #[cold]
-    fn prepare<O: Allocate>(&mut self, backend: Backend, key: &[u64]) -> Result<Rc<Prepared>> {
+    fn prepare<O: Allocate>(&mut self, backend: Backend, key: &[u64]) -> Result<Rc<Program>> {
         let (mut parameters, mut targets) = (Details::default(), Details::default());
         self.visit_parameters(&mut parameters);
         self.targets.visit(&mut targets);
@@ -175,7 +171,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         });
 
         let tape = self.callee.tape;
-        let (mut graph, inputs, results, scalars) = replay(tape, parameters)?;
+        let (mut graph, inputs, results) = replay(tape, parameters)?;
         check_count("results", results.len(), wanted.len())?;
         let mut placed = Vec::new();
         for (place, (node, (expected, shape, placement))) in results.into_iter().zip(wanted).enumerate() {
@@ -184,32 +180,28 @@ impl<A: Read, T: Write> Call<'_, A, T> {
             }
             placed.push((shape.map_or(Ok(node), |shape| graph.broadcast(node, &shape))?, placement));
         }
-        let prepared = Rc::new(Prepared {
-            program: Program::new(backend, Dialect::default(), &graph, &inputs, &placed)?,
-            scalars,
-        });
+        let program = Rc::new(Program::new(backend, Dialect::default(), &graph, &inputs, &placed)?);
         let _ = PROGRAMS.try_with(|programs| {
             let mut programs = programs.borrow_mut();
             if programs.len() >= MOST_PROGRAMS {
                 programs.clear();
             }
-            programs.insert(key.into(), prepared.clone());
+            programs.insert(key.into(), program.clone());
         });
-        Ok(prepared)
+        Ok(program)
     }
 
     /// Writes the targets, and returns the fresh results.
     #[inline]
     pub fn run<O: Allocate>(mut self) -> Result<O> {
         let mut summary = Summary::default();
-        let prepared = self.find::<O>(&mut summary)?;
-        let program = &prepared.program;
+        let program = self.find::<O>(&mut summary)?;
         let reserved =
             O::reserve(program.outputs(), program.backend(), &mut |address| summary.addresses.push(address))?;
         // SAFETY: the addresses are those of the borrowed arguments and targets and of the reserved results, in the
         // program's order, and the key has pinned their layouts. The program writes every element of a result.
         unsafe {
-            launch(&prepared, &summary, self.callee.tape)?;
+            launch(&program, &summary, self.callee.tape)?;
             Ok(O::finish(reserved, program.outputs()))
         }
     }
@@ -219,7 +211,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         let (mut summary, mut parameters) = (Summary::default(), Details::default());
         self.visit_parameters(&mut summary);
         self.visit_parameters(&mut parameters);
-        let (graph, inputs, results, _) = replay(self.callee.tape, parameters)?;
+        let (graph, inputs, results) = replay(self.callee.tape, parameters)?;
         let backend = summary.backend(self.callee.cpu)?;
         let results: Vec<_> = results.into_iter().map(|node| (node, Placement::Natural)).collect();
         summary.addresses.extend(results.iter().map(|_| 0));
@@ -227,41 +219,28 @@ impl<A: Read, T: Write> Call<'_, A, T> {
     }
 }
 
-fn check_count(what: &'static str, expected: usize, found: usize) -> Result<()> {
-    if expected == found { Ok(()) } else { Err(Error::Count { what, expected, found }) }
-}
-
-type Replayed = (Graph, Vec<Strides>, Vec<NodeId>, Scalars);
-
-/// The graph of a tape for these parameters, its inputs' strides, its results, and its scalars.
-fn replay(tape: &Tape, parameters: Details) -> Result<Replayed> {
-    check_count("parameters", tape.parameters, parameters.0.len())?;
+/// The graph of a tape for these parameters, its inputs' strides, and its results.
+fn replay(tape: &Tape, parameters: Details) -> Result<(Graph, Vec<Strides>, Vec<NodeId>)> {
     let (mut graph, mut inputs) = (Graph::default(), Vec::new());
-    let operand = |parameter| match parameter {
+    let operand = |(parameter, place)| match parameter {
         Detail::Array(layout) => {
             inputs.push(layout.strides);
             Operand::Node(graph.input(layout.dtype, &layout.shape))
         }
-        Detail::Number(number) => Operand::Number(number),
+        Detail::Number(number) => Operand::Argument(number, place),
     };
-    let operands: Vec<Operand> = parameters.0.into_iter().map(operand).collect();
-    let (results, scalars) = tape.replay(&mut graph, &operands)?;
-    Ok((graph, inputs, results, scalars))
+    let operands: Vec<Operand> = parameters.0.into_iter().zip(0..).map(operand).collect();
+    let results = tape.replay(&mut graph, &operands)?;
+    Ok((graph, inputs, results))
 }
 
-unsafe fn launch(Prepared { program, scalars }: &Prepared, summary: &Summary, tape: &Tape) -> Result<()> {
+unsafe fn launch(program: &Program, summary: &Summary, tape: &Tape) -> Result<()> {
     let mut words: SmallVec<[u64; 16]> = SmallVec::from_slice(program.graph().scalars());
-    for (word, &(origin, dtype)) in words.iter_mut().zip(scalars) {
-        let number = match origin {
-            Origin::Constant(number) => Some(tape.constants[number]),
-            Origin::Argument(place) => {
-                summary.numbers.iter().find(|&&(own, _)| own == place).map(|&(_, number)| number)
-            }
-            Origin::Fixed => None,
-        };
-        if let Some(number) = number {
-            *word = number.word(dtype).ok_or(fuselane_graph::Error::Range { number, dtype })?;
-        }
+    let parameters = program.inputs().len() + summary.numbers.len();
+    for binding in program.graph().bindings() {
+        let argument = summary.numbers.iter().find(|&&(place, _)| place == binding.name as usize);
+        let number = argument.map_or_else(|| tape.constants[binding.name as usize - parameters], |&(_, number)| number);
+        words[binding.scalar] = binding.word(number)?;
     }
     // Borrowing rules out most overlaps, but not interleaved views, nor a target that a later kernel reads.
     let (mut on_host, mut on_gpu) = (Vec::<u128>::new(), None);

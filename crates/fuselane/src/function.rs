@@ -15,8 +15,7 @@ use crate::{Arguments, Backend, Error, Expr, KernelReport, Outputs, Result, Resu
 /// # Ok::<(), fuselane::Error>(())
 /// ```
 pub fn fuse<const N: usize, R: Results>(function: impl FnOnce([Expr; N]) -> R) -> Function {
-    static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
-    Function { tape: Tape::record(function), serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed), cpu: None }
+    Function::new(Tape::record(function), None)
 }
 
 /// A recorded closure, made by [`fuse`]. It takes arrays of any types and shapes, and threads may share it.
@@ -28,6 +27,27 @@ pub struct Function {
 }
 
 impl Function {
+    fn new(tape: Tape, cpu: Option<Backend>) -> Self {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+        Self { tape, serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed), cpu }
+    }
+
+    /// The vector-Jacobian product: a function of the same arguments and then a gradient for each result, which gives
+    /// the gradient of each float or complex array among the arguments. It is fused too, and recomputes what it needs.
+    /// Complex gradients are conjugated as in PyTorch. The product of a product gives second derivatives.
+    ///
+    /// ```
+    /// let scaled = fuselane::fuse(|[x, gain]| x.square() * gain);
+    /// let (dx, dgain): (Vec<f64>, Vec<f64>) = scaled.vjp().call((&[1.0, 2.0], &[3.0], &[1.0, 10.0]))?;
+    /// assert_eq!((dx, dgain), (vec![6.0, 120.0], vec![41.0]));
+    /// # Ok::<(), fuselane::Error>(())
+    /// ```
+    pub fn vjp(&self) -> Self {
+        let mut tape = self.tape.clone();
+        tape.derivatives += 1;
+        Self::new(tape, self.cpu)
+    }
+
     /// Runs host arrays on `backend`, not on [`Backend::cpu`]. A GPU is chosen by the arrays instead.
     pub fn on(self, backend: Backend) -> Result<Self> {
         if let Backend::Cuda(_) = backend {

@@ -36,10 +36,11 @@ mod error;
 mod expr;
 mod function;
 mod maps;
+mod replay;
 mod stats;
 mod tape;
 
-pub use arrays::{Argument, Arguments, Element, Output, Outputs, Target, Targets};
+pub use arrays::{Argument, Arguments, Element, Output, Outputs, Scalar, Target, Targets};
 pub use backend::{Backend, synchronize};
 pub use device_buffer::DeviceBuffer;
 pub use engine::{KernelReport, set_num_threads};
@@ -50,4 +51,5 @@ pub use fuselane_graph::DType;
 pub use half::{bf16, f16};
 pub use maps::*;
 pub use ndarray;
+pub use num_complex::Complex;
 pub use stats::{Stats, stats};

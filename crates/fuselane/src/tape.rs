@@ -1,32 +1,65 @@
 //! The record of a closure: operations without types or shapes, which a call turns into a graph.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
-use fuselane_graph::{DType, Dialect, Graph, NodeId, Number, Op, Operand, Source};
+use fuselane_graph::{DType, Distribution, Number, Op, Rearrangement};
 
+use crate::Expr;
 use crate::expr::Results;
-use crate::{Error, Expr, Result};
 
 /// Stands for an operand that is left at its default.
 pub const ABSENT: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug)]
+/// An operation on earlier values.
+#[derive(Clone, Debug)]
 pub enum Entry {
     /// The constant with this number.
     Constant(u32),
     Apply(Op, [u32; 4]),
     Cast(DType, u32),
+    Bitcast(DType, u32),
     Power(u32, f64),
+    Print(Arc<str>, u32),
+    Clock(u32),
+    /// This many elements, from a start by a step.
+    Arange(DType, usize, [u32; 2]),
+    /// A model, and the value to fill it with.
+    Fill([u32; 2]),
+    /// A model, and a seed.
+    Random(Distribution, [u32; 2]),
+    /// A value, a rate, and uniform numbers.
+    Dropout([u32; 3]),
+    Rearrange(Rearrangement, Box<[isize]>, Box<[u32]>),
+}
+
+impl Entry {
+    pub fn operands(&self) -> &[u32] {
+        match self {
+            Self::Constant(_) => &[],
+            Self::Apply(op, operands) => &operands[..op.arity()],
+            Self::Cast(_, value)
+            | Self::Bitcast(_, value)
+            | Self::Power(value, _)
+            | Self::Print(_, value)
+            | Self::Clock(value) => std::slice::from_ref(value),
+            Self::Arange(.., operands) | Self::Fill(operands) | Self::Random(_, operands) => operands,
+            Self::Dropout(operands) => operands,
+            Self::Rearrange(.., operands) => operands,
+        }
+    }
 }
 
 /// Values are numbered: the parameters, then one for each entry.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tape {
     serial: u32,
     pub parameters: usize,
     pub entries: Vec<Entry>,
     pub constants: Vec<Number>,
     pub results: Vec<u32>,
+    /// How often the function is replaced by its vector-Jacobian product.
+    pub derivatives: usize,
     pub has_stray: bool,
 }
 
@@ -39,17 +72,6 @@ struct Recorder {
 }
 
 thread_local!(static RECORDER: RefCell<Recorder> = RefCell::default());
-
-/// Where a graph's scalar gets its value on each call.
-#[derive(Clone, Copy)]
-pub enum Origin {
-    Argument(usize),
-    Constant(usize),
-    Fixed,
-}
-
-/// The origin and type of each of a graph's scalars.
-pub type Scalars = Vec<(Origin, DType)>;
 
 impl Tape {
     /// Runs `function` on placeholders, and records what it does.
@@ -94,74 +116,44 @@ impl Tape {
         expr.index
     }
 
+    /// The number that a value is, if it is a constant.
+    pub fn constant(&self, value: u32) -> Option<Number> {
+        match self.entries.get((value as usize).checked_sub(self.parameters)?)? {
+            Entry::Constant(number) => Some(self.constants[*number as usize]),
+            _ => None,
+        }
+    }
+
     /// Everything that the kernels depend on: the constants' kinds, but not their values.
     pub fn describe(&self, mut push: impl FnMut(u64)) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         push(pair(self.entries.len() as u32, self.results.len() as u32));
         for entry in &self.entries {
-            match *entry {
-                Entry::Constant(number) => push(pair(0, self.constants[number as usize].kind() as u32)),
-                Entry::Cast(dtype, value) => push(pair(1 | (dtype as u32) << 8, value)),
-                Entry::Power(base, exponent) => [pair(2, base), exponent.to_bits()].into_iter().for_each(&mut push),
-                Entry::Apply(op, [a, b, c, d]) => {
-                    push(pair(3 | op.code() << 8, a));
-                    [pair(b, c), d.into()].into_iter().take(op.arity() / 2).for_each(&mut push);
-                }
-            }
-        }
-        self.results.iter().for_each(|&result| push(result.into()));
-    }
-
-    /// Adds the operations to a graph that holds the parameters. Returns the results, and each scalar's origin and type.
-    pub fn replay(&self, graph: &mut Graph, parameters: &[Operand]) -> Result<(Vec<NodeId>, Scalars)> {
-        if self.has_stray {
-            return Err(Error::StrayExpression);
-        }
-        let mut values: Vec<(Operand, Origin)> =
-            parameters.iter().enumerate().map(|(k, &value)| (value, Origin::Argument(k))).collect();
-        let mut origins = Vec::new();
-        let mut apply = |graph: &mut Graph, op: Op, operands: &[(Operand, Origin)]| {
-            let plain: Vec<Operand> = operands.iter().map(|&(operand, _)| operand).collect();
-            // Arithmetic among numbers alone keeps their precision, and still widens no array.
-            let has_array = plain.iter().any(|operand| matches!(operand, Operand::Node(_)));
-            let dialect = if has_array { Dialect::default() } else { Dialect::Torch { default_float: DType::Float64 } };
-            let node = graph.apply(dialect, op, &plain)?;
-            let numbers =
-                operands.iter().filter(|(operand, _)| matches!(operand, Operand::Number(_))).map(|&(_, origin)| origin);
-            let added = graph.scalars().len() - origins.len();
-            origins.extend(numbers.chain(std::iter::repeat(Origin::Fixed)).take(added));
-            Result::Ok(node)
-        };
-        let mut node_of = |graph: &mut Graph, op: Op, operands: &[(Operand, Origin)]| match (op, operands) {
-            (Op::Clone, &[(Operand::Node(node), _)]) => Ok(node),
-            _ => apply(graph, op, operands),
-        };
-        for entry in &self.entries {
-            let value = |index: u32| values.get(index as usize).copied().unwrap_or((Operand::Absent, Origin::Fixed));
-            let node = match *entry {
-                Entry::Constant(number) => {
-                    values.push((self.constants[number as usize].into(), Origin::Constant(number as usize)));
-                    continue;
-                }
-                Entry::Apply(op, operands) => node_of(graph, op, &operands.map(value)[..op.arity()])?,
-                Entry::Cast(dtype, source) => {
-                    let source = node_of(graph, Op::Clone, &[value(source)])?;
-                    graph.cast(source, dtype)
-                }
-                Entry::Power(base, exponent) => {
-                    let exponent =
-                        if exponent.fract() == 0.0 { Number::Int(exponent as i64) } else { Number::Float(exponent) };
-                    node_of(graph, Op::Pow, &[value(base), (exponent.into(), Origin::Fixed)])?
+            let (tag, detail) = match *entry {
+                Entry::Constant(number) => (0, self.constants[number as usize].kind() as u64),
+                Entry::Apply(op, _) => (1, op.code().into()),
+                Entry::Cast(dtype, _) => (2, dtype as u64),
+                Entry::Bitcast(dtype, _) => (3, dtype as u64),
+                Entry::Power(_, exponent) => (4, (exponent as f32).to_bits().into()),
+                Entry::Print(ref name, _) => (5, name.len() as u64),
+                Entry::Clock(_) => (6, 0),
+                Entry::Arange(dtype, ..) => (7, dtype as u64),
+                Entry::Fill(_) => (8, 0),
+                Entry::Random(distribution, _) => (9, distribution as u64),
+                Entry::Dropout(_) => (10, 0),
+                Entry::Rearrange(kind, ref parameters, ref operands) => {
+                    (11, kind as u64 | (parameters.len() as u64) << 8 | (operands.len() as u64) << 28)
                 }
             };
-            values.push((node.into(), Origin::Fixed));
+            push(tag | detail << 8);
+            match entry {
+                Entry::Print(name, _) => name.bytes().for_each(|byte| push(byte.into())),
+                Entry::Arange(_, count, _) => push(*count as u64),
+                Entry::Rearrange(_, parameters, _) => parameters.iter().for_each(|&parameter| push(parameter as u64)),
+                _ => {}
+            }
+            entry.operands().chunks(2).for_each(|two| push(pair(two[0], two[two.len() - 1])));
         }
-        let results = self
-            .results
-            .iter()
-            .map(|&result| node_of(graph, Op::Clone, &[values[result as usize]]))
-            .collect::<Result<_>>()?;
-        let types = graph.nodes().iter().filter(|node| matches!(node.source, Source::Scalar(_))).map(|node| node.dtype);
-        Ok((results, origins.into_iter().zip(types).collect()))
+        self.results.iter().for_each(|&result| push(result.into()));
     }
 }

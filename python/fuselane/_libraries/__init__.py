@@ -12,6 +12,8 @@ def loaded_adapters() -> Any:
     for name in NAMES:
         if name not in _loaded and sys.modules.get(name):
             _loaded[name] = importlib.import_module(f"{__name__}.{name}")
+    if "numpy" in _loaded:
+        _loaded["numpy"].refresh()
     return tuple(_loaded.values())
 
 

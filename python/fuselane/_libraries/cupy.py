@@ -1,13 +1,18 @@
 """CuPy: NumPy's spellings on its own functions, and what the engine needs from it."""
 
+import functools
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import cupy
 import numpy
 
 from .. import _native
-from .._vocabulary import DTYPE_NAMES, attribute
-from .numpy import copy, dtype_of, restore, vocabulary_of
+from .._dtypes import CODES
+from .._vocabulary import attribute
+from .numpy import copy, restore
+from .numpy_spellings import counterpart_in, dtype_of, vocabulary_of
 
 __all__ = ["copy", "dtype_of", "restore"]
 
@@ -15,25 +20,37 @@ ARRAY_TYPES = (cupy.ndarray,)
 CONSTANT_TYPES = ()
 VOCABULARY = {
     **vocabulary_of(cupy),
-    "device": attribute(lambda array: cupy.cuda.Device(_native.describe(array)[2])),
+    "device": attribute(lambda array: cupy.cuda.Device(_native.describe(array)[2][1])),
     # `cupy.where` is Python around this kernel.
     cupy._sorting.search._where_ufunc: _native.Spelling("where"),
 }
 PURE_IDS = set(map(id, [*VOCABULARY, cupy.ndarray]))
 # These insist on real arrays. NumPy's namesakes take proxies and CuPy arrays alike.
 REDIRECTED = {
-    id(getattr(cupy, name)): getattr(numpy, name)
-    for name in ("broadcast_to", "copy", "expand_dims", "nan_to_num", "ndim", "shape", "size", "squeeze", "swapaxes")
+    id(function): getattr(numpy, name)
+    for name, function in vars(cupy).items()
+    if isinstance(function, FunctionType) and function in VOCABULARY and name != "where" and hasattr(numpy, name)
 }
-CODES = {cupy.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
-permute, expand = cupy.transpose, cupy.broadcast_to
+TRACED_FACTORIES: dict[int, Any] = {}
+permute, expand, reshape = cupy.transpose, cupy.broadcast_to, cupy.reshape
+counterpart = functools.partial(counterpart_in, cupy)
+
+
+@functools.cache
+def _code(dtype: Any) -> int | None:
+    return CODES.get(dtype.name)
+
+
+def seed_source(gpu: int) -> Callable[[], Any]:
+    def draw() -> Any:
+        with cupy.cuda.Device(gpu):
+            return cupy.random.randint(0, 2**31 - 1, 2, dtype=cupy.int32).view(cupy.int64).reshape(())
+
+    return draw
 
 
 def describe(array: Any) -> tuple[Any, ...] | None:
-    code = CODES.get(array.dtype)
-    if code is None and array.dtype.name == "bfloat16":
-        code = DTYPE_NAMES.index("bfloat16")
-    data = array.data
+    code, data = _code(array.dtype), array.data
     return None if code is None else (data.ptr, code, array.shape, array.strides, data.device_id, False)
 
 

@@ -1,10 +1,60 @@
-//! The schedule for vector CPUs.
+//! The schedules for vector CPUs.
 //!
 //! A kernel handles rows of neighbouring elements and nothing else. A [`Tiling`] cuts any domain into tiles of
 //! that kind, and names the operands that must be copied to a small buffer to become so.
 
-mod kernel;
+mod cost;
+mod map;
+mod reduce;
+mod row;
 mod tiling;
 
-pub use kernel::{Class, VectorUnit, kernel, nanos_per_element, word};
+use fuselane_graph::Formula;
+use fuselane_ir::{Builder, Kernel};
+
+pub use cost::nanos_per_element;
+pub use row::word;
 pub use tiling::{Route, Tiling};
+
+/// What the schedule needs to know of a processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct VectorUnit {
+    /// The 32-bit lanes of a register.
+    pub lanes: u16,
+    /// The number of registers.
+    pub registers: usize,
+}
+
+/// What a kernel does with its tile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Schedule {
+    /// Computes each element.
+    Map,
+    /// Reduces each row.
+    Along,
+    /// Reduces each column.
+    Across,
+    /// Reduces each column a few rows at a time, into its partial results.
+    Accumulating,
+}
+
+/// All that a CPU kernel knows of its operands' layouts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Class {
+    /// What it does.
+    pub schedule: Schedule,
+    /// The route of each read. To a kernel, a staged operand is a direct one.
+    pub reads: Vec<Route>,
+}
+
+/// The kernel that applies `formula` to a tile. Its arguments are those of [`word`].
+pub fn kernel(formula: &Formula, class: &Class, unit: VectorUnit) -> Kernel {
+    let builder = Builder::new();
+    let tile = row::Tile::new(&builder, formula, class);
+    match class.schedule {
+        Schedule::Map => map::build(&tile, unit),
+        Schedule::Along => reduce::along(&tile, unit),
+        Schedule::Across | Schedule::Accumulating => reduce::across(&tile, unit),
+    }
+    builder.finish(&formula.name(), 1)
+}

@@ -1,9 +1,11 @@
 //! Cuts a domain into tiles that a row kernel can handle.
 
-use fuselane_graph::Shape;
+use std::ops::Range;
 
-use super::Class;
-use crate::{Domain, Walk};
+use fuselane_graph::{Kind, Shape};
+
+use super::{Class, Schedule};
+use crate::{Chunking, Domain, Stage, Walk};
 
 /// Rows shorter than this would leave most lanes idle.
 const SHORT_ROW: usize = 16;
@@ -24,6 +26,12 @@ const STAGING_BYTES: usize = 512 << 10;
 /// Work that threads may share comes in this many tiles or more, unless they would be smaller than the least.
 const SHARED_TILES: usize = 48;
 const LEAST_DIRECT_TILE: usize = 2048;
+/// The elements of a chunk, for dense rows of a reduction and for ones that lie side by side. These fix the order of
+/// combining, so they depend on nothing but a row's shape.
+const DENSE_CHUNK: usize = 1 << 14;
+const COLUMN_CHUNK: usize = 256;
+/// The columns that are accumulated at once. Their partial results should stay in the first cache.
+const ACCUMULATED_COLUMNS: usize = 2048;
 
 /// How a kernel reaches an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,8 +40,10 @@ pub enum Route {
     Direct,
     /// In place: one element stands for a whole row.
     Repeated,
-    /// In place: a row takes every second element, as the parts of complex numbers and rotary pairs do.
+    /// In place: a row takes every second element, as rotary pairs do.
     Alternating,
+    /// It is a counter with one step along a row.
+    Counted,
     /// Through a buffer, which is filled before the kernel runs or emptied after.
     Staged,
 }
@@ -43,20 +53,89 @@ pub enum Route {
 pub struct Tiling {
     /// The domain, with at least two dimensions.
     pub domain: Domain,
+    /// What the kernel does.
+    pub schedule: Schedule,
     /// The extents of a tile. Those at the far edges are cut short.
     pub tile: Shape,
-    /// Whether the kernel sees a tile as one long row. If not, only the last two extents of a tile exceed 1.
-    pub joins_rows: bool,
+    /// The dimensions that make the kernel's rows. The later ones make its columns, and the earlier ones have extent 1.
+    pub rows: Range<usize>,
+    /// The dimensions that are reduced.
+    pub reduced: Range<usize>,
     /// The route of each operand.
     pub routes: Vec<Route>,
 }
 
 impl Tiling {
     /// Chooses the tiles. Unless `is_shared`, one thread does all the work, and they are as large as they can be.
-    pub fn new(mut domain: Domain, is_shared: bool) -> Self {
+    pub fn new(stage: &Stage, is_shared: bool) -> Self {
+        let domain = stage.domain.clone();
+        match domain.reduces() {
+            false => Self::of_map(domain, is_shared),
+            true if goes_along(&domain) => Self::along(domain, stage.is_partial, is_shared),
+            true => Self::across(domain, stage.is_partial, is_shared),
+        }
+    }
+
+    /// How the rows of a stage should be cut, if they should.
+    pub fn chunking(stage: &Stage) -> Option<Chunking> {
+        let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
+        let is_long = match is_along {
+            true => domain.length() > 4 * DENSE_CHUNK || (!domain.is_along && domain.length() > DENSE_CHUNK),
+            false => domain.length() > 2 * SHORT_ROW,
+        };
+        (domain.reduces() && is_long && stage.is_single_pass()).then(|| {
+            let tiling = Self::new(&Stage { is_partial: true, ..stage.clone() }, false);
+            Chunking { count: tiling.counts()[tiling.reduced].iter().product(), is_along }
+        })
+    }
+
+    /// With tiles of one element.
+    fn routed(domain: Domain, schedule: Schedule, rows: Range<usize>, reduced: Range<usize>) -> Self {
+        let route = |(operand, walk): (usize, &Walk)| {
+            let is_read = operand < domain.reads;
+            match domain.step(walk, rows.end..domain.rank()).filter(|_| domain.step(walk, rows.clone()).is_some()) {
+                Some(_) if walk.is_counter() => Route::Counted,
+                Some(step) if step == walk.unit() => Route::Direct,
+                Some(0) if is_read || schedule == Schedule::Along => Route::Repeated,
+                Some(step) if step == 2 * walk.unit() && is_read && walk.dtype.kind() != Kind::Complex => {
+                    Route::Alternating
+                }
+                _ => Route::Staged,
+            }
+        };
+        let routes = domain.operands.iter().enumerate().map(route).collect();
+        Self { tile: Shape::from_elem(1, domain.rank()), domain, schedule, rows, reduced, routes }
+    }
+
+    fn staged_sizes(&self) -> impl Iterator<Item = usize> + Clone {
+        self.domain
+            .operands
+            .iter()
+            .zip(&self.routes)
+            .filter(|&(_, &route)| route == Route::Staged)
+            .map(|(walk, _)| walk.size())
+    }
+
+    /// Gives a tile about `most` positions of these dimensions: whole inner ones, and a part of the next.
+    fn fill(&mut self, dims: Range<usize>, most: usize) -> usize {
+        let mut inner = 1;
+        for dim in dims.rev() {
+            self.tile[dim] = even_share(self.domain.extents[dim], (most / inner).max(1));
+            inner *= self.tile[dim];
+            if self.tile[dim] < self.domain.extents[dim] {
+                break;
+            }
+        }
+        inner
+    }
+
+    fn direct_tile(&self, is_shared: bool) -> usize {
+        if is_shared { (self.domain.count() / SHARED_TILES).max(LEAST_DIRECT_TILE) } else { usize::MAX }
+    }
+
+    fn of_map(mut domain: Domain, is_shared: bool) -> Self {
         if domain.rank() == 1 {
-            domain.extents.insert(0, 1);
-            domain.operands.iter_mut().for_each(|walk| walk.strides.insert(0, 0));
+            domain.prepend_one(|_| 0);
         }
         let last = domain.rank() - 1;
         let columns = domain.extents[last];
@@ -69,10 +148,9 @@ impl Tiling {
             }
         }
         let is_transposed = domain.gather_transposed();
-        let routes = routes(&domain, last);
-        let staged = domain.operands.iter().zip(&routes).filter(|&(_, &route)| route == Route::Staged);
-        let narrowest = staged.clone().map(|(walk, _)| walk.size).min().unwrap_or(1);
-        let (elements, width) = match staged.map(|(walk, _)| walk.size).reduce(|sum, size| sum + size) {
+        let mut tiling = Self::routed(domain, Schedule::Map, last - 1..last, 0..0);
+        let (domain, narrowest) = (&tiling.domain, tiling.staged_sizes().min().unwrap_or(1));
+        let (elements, width) = match tiling.staged_sizes().reduce(|sum, size| sum + size) {
             Some(bytes) if is_transposed => {
                 let rows = (TRANSPOSED_RUN / narrowest).min(domain.extents[last - 1]);
                 let elements = (STAGING_BYTES / bytes).min(domain.count() / SHARED_TILES).min(rows * TRANSPOSED_WIDTH);
@@ -80,28 +158,52 @@ impl Tiling {
                 (elements, elements / rows.min(elements.isqrt()))
             }
             Some(_) => (STAGED_TILE, STAGED_TILE),
-            None if is_shared => {
-                let elements = (domain.count() / SHARED_TILES).max(LEAST_DIRECT_TILE);
-                (elements, elements)
-            }
-            None => (usize::MAX, columns),
+            None => (tiling.direct_tile(is_shared), tiling.direct_tile(is_shared)),
         };
-        let mut tile = Shape::from_elem(1, last + 1);
-        tile[last] = even_share(columns, width);
-        tile[last - 1] = even_share(domain.extents[last - 1], (elements / tile[last]).max(1));
-        Self { domain, tile, joins_rows: false, routes }
+        let width = tiling.fill(last..last + 1, width);
+        tiling.fill(last - 1..last, elements / width);
+        tiling
     }
 
-    /// Tiles made of whole inner dimensions, and a part of the next one.
+    /// Tiles that the kernel sees as one long row.
     fn joined(domain: Domain, elements: usize) -> Self {
-        let mut tile = Shape::from_elem(1, domain.rank());
-        let (mut first, mut inner) = (domain.rank(), 1);
-        while first > 0 && inner < JOINABLE_ROW {
-            first -= 1;
-            tile[first] = even_share(domain.extents[first], (elements / inner).max(1));
-            inner *= domain.extents[first];
-        }
-        Self { routes: routes(&domain, first), domain, tile, joins_rows: true }
+        let (rank, first) = (domain.rank(), joining_start(&domain.extents, JOINABLE_ROW));
+        let mut tiling = Self::routed(domain, Schedule::Map, first..first, 0..0);
+        tiling.fill(first..rank, elements);
+        tiling
+    }
+
+    /// The kernel's rows are those of the reduction.
+    fn along(domain: Domain, is_partial: bool, is_shared: bool) -> Self {
+        let (kept, rank) = (domain.kept, domain.rank());
+        let mut tiling = Self::routed(domain, Schedule::Along, kept - 1..kept, kept..rank);
+        let length = tiling.fill(kept..rank, if is_partial { DENSE_CHUNK } else { usize::MAX });
+        let rows = match tiling.staged_sizes().next() {
+            // Rows that share cache lines are staged together.
+            Some(_) if !tiling.domain.is_along => SHORT_ROW,
+            Some(_) => STAGED_ONCE_TILE / length,
+            None => tiling.direct_tile(is_shared) / length,
+        };
+        tiling.fill(kept - 1..kept, rows);
+        tiling
+    }
+
+    /// The kernel's columns are the rows of the reduction.
+    fn across(mut domain: Domain, is_partial: bool, is_shared: bool) -> Self {
+        let (kept, rank) = (domain.kept, domain.rank());
+        let first = joining_start(&domain.extents[..kept], SHORT_ROW);
+        domain.rotate(first..rank, kept - first);
+        let rows = first..first + rank - kept;
+        let schedule = if is_partial { Schedule::Accumulating } else { Schedule::Across };
+        let mut tiling = Self::routed(domain, schedule, rows.clone(), rows.clone());
+        let length = tiling.fill(rows.clone(), if is_partial { COLUMN_CHUNK } else { usize::MAX });
+        let columns = match tiling.staged_sizes().next() {
+            Some(_) => (STAGED_ONCE_TILE / length).max(4 * SHORT_ROW),
+            None if is_partial => ACCUMULATED_COLUMNS,
+            None => (tiling.direct_tile(is_shared) / length).max(4 * SHORT_ROW),
+        };
+        tiling.fill(rows.end..rank, columns);
+        tiling
     }
 
     /// Whether the staged operands are the same in many tiles in a row.
@@ -121,27 +223,19 @@ impl Tiling {
     /// The class of the kernel that these tiles need.
     pub fn class(&self) -> Class {
         let seen = |&route: &Route| if route == Route::Staged { Route::Direct } else { route };
-        Class { reads: self.routes[..self.domain.reads].iter().map(seen).collect() }
+        Class { schedule: self.schedule, reads: self.routes[..self.domain.reads].iter().map(seen).collect() }
     }
 }
 
-/// The routes, when a row is made of the dimensions from `first` inward.
-fn routes(domain: &Domain, first: usize) -> Vec<Route> {
-    let route = |(operand, walk): (usize, &Walk)| {
-        if domain.is_dense(walk, first) {
-            Route::Direct
-        } else if walk.strides[first..].iter().all(|&stride| stride == 0) {
-            Route::Repeated
-        } else if operand < domain.reads
-            && walk.size <= 4
-            && domain.is_dense(&Walk { size: 2 * walk.size, ..walk.clone() }, first)
-        {
-            Route::Alternating
-        } else {
-            Route::Staged
-        }
-    };
-    domain.operands.iter().enumerate().map(route).collect()
+/// Whether a row of the reduction should be spread over the lanes. Otherwise each lane takes a row of its own.
+fn goes_along(domain: &Domain) -> bool {
+    let is_long = domain.length() > 2 * SHORT_ROW;
+    is_long && (domain.is_along || domain.count() / domain.length() < SHORT_ROW)
+}
+
+/// The dimension from which on there are at least `least` positions, or else the first.
+fn joining_start(extents: &[usize], least: usize) -> usize {
+    (0..extents.len()).rfind(|&dim| extents[dim..].iter().product::<usize>() >= least).unwrap_or(0)
 }
 
 /// Splits `extent` into nearly equal pieces of about `most`, in whole vectors where they are long enough.

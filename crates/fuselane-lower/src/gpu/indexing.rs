@@ -1,54 +1,35 @@
 //! From a thread's position to its operands' elements: what the GPU schedules share.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use fuselane_graph::{DType, Formula};
-use fuselane_ir::{Access, Binary, Builder, Pattern, Scalar, Type, Val};
+use fuselane_ir::{Access, Builder, Field, Pattern, Scalar, Type, Val};
 
 use super::class::{Class, Stride, Word};
-use crate::element::{cell, evaluate};
-
-/// The elements that a thread handles together.
-pub struct Position<'b> {
-    pub lanes: u16,
-    /// One for each dimension: uniform, or with a lane for each element.
-    pub coordinates: Vec<Val<'b>>,
-    /// The dimension along which the lanes follow each other from uniform coordinates.
-    pub run: Option<usize>,
-    /// The number in row-major order: of each lane, or of the first of neighbouring lanes.
-    pub number: Option<Val<'b>>,
-    pub mask: Option<Val<'b>>,
-}
+use crate::element::{Stored, cell};
+use crate::evaluate::Lanes;
 
 pub struct Indexer<'b> {
     pub builder: &'b Builder,
     pub class: &'b Class,
     pub formula: &'b Formula,
     pub types: Vec<DType>,
-    words: RefCell<Vec<Word>>,
+    /// The group's number among those of its piece.
+    pub group: Val<'b>,
+    pub piece: usize,
+    pub words: &'b RefCell<Vec<(usize, Word)>>,
 }
 
 impl<'b> Indexer<'b> {
-    pub fn new(builder: &'b Builder, formula: &'b Formula, class: &'b Class) -> Self {
-        Self { builder, class, formula, types: formula.operand_types(), words: RefCell::default() }
-    }
-
-    pub fn into_words(self) -> Vec<Word> {
-        self.words.into_inner()
-    }
-
-    pub fn rank(&self) -> usize {
-        self.class.operands[0].strides.len()
-    }
-
     pub fn reads(&self) -> usize {
         self.types.len() - self.formula.results.len()
     }
 
-    fn argument(&self, word: Word, ty: Type) -> Val<'b> {
+    pub fn argument(&self, word: Word, ty: Type) -> Val<'b> {
         let mut words = self.words.borrow_mut();
-        let place = words.iter().position(|&known| known == word).unwrap_or_else(|| {
-            words.push(word);
+        let place = words.iter().position(|&known| known == (self.piece, word)).unwrap_or_else(|| {
+            words.push((self.piece, word));
             words.len() - 1
         });
         self.builder.argument(place, ty)
@@ -68,64 +49,146 @@ impl<'b> Indexer<'b> {
         self.argument(word, Type::uniform(self.index_type()))
     }
 
-    /// The digits of `number` in the launch's radices, outermost first. It divides by multiplying.
-    pub fn digits(&self, mut number: Val<'b>) -> Vec<Val<'b>> {
-        let mut digits = vec![number; self.rank()];
-        for dim in (1..self.rank()).rev() {
-            let high = number.binary(Binary::MulHigh, self.word(Word::Multiplier(dim)));
-            let quotient = (high + number) >> self.word(Word::Shift(dim));
-            digits[dim] = number - quotient * self.word(Word::Radix(dim));
+    /// The digits of `number` in the radices of these dimensions, outermost first. It divides by multiplying.
+    pub fn digits(&self, mut number: Val<'b>, dims: Range<usize>) -> Vec<Val<'b>> {
+        let mut digits = vec![number; dims.len()];
+        for dim in (dims.start + 1..dims.end).rev() {
+            let quotient = (number.mul_high(self.word(Word::Multiplier(dim))) + number) >> self.word(Word::Shift(dim));
+            digits[dim - dims.start] = number - quotient * self.word(Word::Radix(dim));
             number = quotient;
         }
         digits[0] = number;
         digits
     }
 
-    pub fn access(&self, operand: usize, position: &Position<'b>) -> Access<Val<'b>> {
-        let reach = &self.class.operands[operand];
-        let stride = |dim| self.word(Word::Stride(operand, dim));
-        let (mut index, step) = match position.number.filter(|_| reach.is_dense) {
+    /// The elements at these coordinates.
+    pub fn at(&self, lanes: u16, coordinates: Vec<Val<'b>>) -> Position<'_, 'b> {
+        Position {
+            indexer: self,
+            lanes,
+            coordinates,
+            run: None,
+            number: None,
+            chunk: None,
+            mask: None,
+            fetched: Vec::new(),
+        }
+    }
+}
+
+/// The elements that a thread handles together.
+pub struct Position<'i, 'b> {
+    pub indexer: &'i Indexer<'b>,
+    pub lanes: u16,
+    /// For the first dimensions, or all: uniform, or with a lane for each element.
+    pub coordinates: Vec<Val<'b>>,
+    /// The dimension along which the lanes follow each other from uniform coordinates.
+    pub run: Option<usize>,
+    /// The number in row-major order: of each lane, or of the first of neighbouring lanes.
+    pub number: Option<Val<'b>>,
+    /// The chunk of a row that partial results are for.
+    pub chunk: Option<Val<'b>>,
+    pub mask: Option<Val<'b>>,
+    /// The reads that have gone out already.
+    pub fetched: Vec<Option<Stored<'b>>>,
+}
+
+impl<'b> Position<'_, 'b> {
+    fn access(&self, operand: usize) -> Access<Val<'b>> {
+        let indexer = self.indexer;
+        let reach = &indexer.class.operands[operand];
+        let stride = |dim| indexer.word(Word::Stride(operand, dim));
+        let (mut index, step) = match self.number.filter(|_| reach.is_dense) {
             Some(number) => (number, Stride::One),
             None => {
                 let terms =
-                    position.coordinates.iter().enumerate().filter_map(|(dim, &coordinate)| match reach.strides[dim] {
+                    self.coordinates.iter().enumerate().filter_map(|(dim, &coordinate)| match reach.strides[dim] {
                         Stride::Zero => None,
                         Stride::One => Some(coordinate),
                         Stride::Any => Some(coordinate * stride(dim)),
                     });
-                let index = terms
-                    .reduce(|sum, term| sum + term)
-                    .unwrap_or(self.builder.constant(0, Type::uniform(self.index_type())));
-                (index, position.run.map_or(Stride::Zero, |dim| reach.strides[dim]))
+                let chunk = self
+                    .chunk
+                    .filter(|_| operand >= indexer.reads())
+                    .map(|chunk| chunk * indexer.word(Word::ChunkStride(operand)));
+                let index =
+                    terms.chain(chunk).reduce(|sum, term| sum + term).unwrap_or(indexer.index(indexer.group.like(0)));
+                (index, self.run.map_or(Stride::Zero, |dim| reach.strides[dim]))
             }
         };
-        if let (Stride::Any, Some(dim)) = (step, position.run) {
-            index = index + self.index(self.builder.iota(position.lanes)) * stride(dim);
+        let lane = || indexer.index(indexer.builder.iota(self.lanes));
+        match (step, self.run) {
+            (Stride::Any, Some(dim)) => index = index + lane() * stride(dim),
+            (Stride::One, _) if reach.is_counter && index.lanes() == 1 => index = index + lane(),
+            _ => {}
         }
         let pattern = match step {
-            _ if index.lanes() == position.lanes => Pattern::Indexed,
+            // Both cells of a complex number are aligned together.
+            _ if self.lanes == 1 => Pattern::Aligned,
+            _ if index.lanes() == self.lanes => Pattern::Indexed,
             Stride::One if reach.is_aligned => Pattern::Aligned,
             Stride::One => Pattern::Consecutive,
             Stride::Zero | Stride::Any => Pattern::Broadcast,
         };
-        let base = self.argument(Word::Address(operand), Type::uniform(Scalar::I64));
-        Access { pattern, mask: position.mask, ..Access::consecutive(cell(self.types[operand]), base, index) }
+        // One element for all lanes is there if any lane is.
+        let mask =
+            self.mask.map(|mask| if pattern == Pattern::Broadcast && mask.lanes() > 1 { mask.any() } else { mask });
+        let base = indexer.argument(Word::Address(operand), Type::uniform(Scalar::I64));
+        Access { pattern, mask, ..Access::consecutive(cell(indexer.types[operand]), base, index) }
     }
 
-    pub fn load(&self, read: usize, position: &Position<'b>) -> Val<'b> {
-        self.builder.load(self.access(read, position), position.lanes)
-    }
-
-    /// Computes and stores the results at `position`.
-    pub fn compute(&self, position: &Position<'b>, read: impl Fn(usize) -> Val<'b>) {
-        // The assembler keeps loads in order, so they all go out before the first one is waited for.
+    /// Sends out the first of the reads that `is_wanted` names. The assembler keeps loads in order, so they all go
+    /// out before the first one is waited for.
+    pub fn fetching(mut self, is_wanted: impl Fn(usize) -> bool) -> Self {
         const EARLY_READS: usize = 8;
-        let reads = self.reads();
-        let early: Vec<Val> = (0..reads.min(EARLY_READS)).map(&read).collect();
-        let read = |number: usize| early.get(number).copied().unwrap_or_else(|| read(number));
-        let scalar = |number, scalar| self.argument(Word::Scalar(number), Type { scalar, lanes: position.lanes });
-        for (value, operand) in evaluate(self.formula, read, scalar).into_iter().zip(reads..) {
-            self.builder.store(self.access(operand, position), value);
+        self.fetched.resize(self.indexer.reads(), None);
+        for read in (0..self.indexer.reads()).filter(|&read| is_wanted(read)).take(EARLY_READS) {
+            self.fetched[read] = Some(self.read(read));
         }
+        self
+    }
+}
+
+impl<'b> Lanes<'b> for Position<'_, 'b> {
+    fn builder(&self) -> &'b Builder {
+        self.indexer.builder
+    }
+
+    fn count(&self) -> u16 {
+        self.lanes
+    }
+
+    fn read(&self, read: usize) -> Stored<'b> {
+        self.fetched.get(read).copied().flatten().unwrap_or_else(|| {
+            let (access, dtype) = (self.access(read), self.indexer.types[read]);
+            if !self.indexer.class.operands[read].is_counter {
+                return Stored::load(dtype, access, self.lanes);
+            }
+            let scalar = cell(dtype).scalar();
+            (access.index.convert(scalar) + access.base.convert(scalar)).splat(self.lanes).into()
+        })
+    }
+
+    fn write(&self, operand: usize, value: Stored<'b>) {
+        value.store(self.access(operand));
+    }
+
+    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
+        self.indexer.argument(Word::Scalar(scalar), ty)
+    }
+
+    fn mask(&self) -> Option<Val<'b>> {
+        self.mask
+    }
+
+    fn whereabouts(&self) -> Vec<Field<Val<'b>>> {
+        let (builder, text) = (self.builder(), |text: &str| Field::Text(text.into()));
+        vec![
+            text(" (block "),
+            Field::Number(builder.group()),
+            text(", thread "),
+            Field::Number(builder.worker()),
+            text(")"),
+        ]
     }
 }

@@ -1,26 +1,51 @@
 //! The schedules for GPUs.
 //!
-//! [`Launch::new`] sorts a domain into a [`Class`]; [`kernel`] writes the code of a class, with the list of
+//! [`Launch::new`] sorts a stage into a [`Class`]; [`kernel`] writes the code of one or more classes, with the list of
 //! [`Word`]s that it takes; [`Launch::word`] gives their values.
 
 mod class;
 mod flat;
 mod indexing;
+mod launch;
+mod reduce;
 mod tiled;
 
+use std::cell::RefCell;
+
 use fuselane_graph::Formula;
-use fuselane_ir::{Builder, Kernel};
+use fuselane_ir::{Builder, Kernel, Scalar, Type};
 
-pub use class::{Class, GROUP_SIZE, Launch, Word};
+use class::Schedule;
+pub use class::{Class, Word};
+pub use launch::{Launch, chunking};
 
-/// The kernel that applies `formula` to any domain of `class`, and the meaning of its argument words.
-pub fn kernel(formula: &Formula, class: &Class) -> (Kernel, Vec<Word>) {
-    let builder = Builder::new();
-    let indexer = indexing::Indexer::new(&builder, formula, class);
-    match class.tile_side {
-        Some(side) => tiled::build(&indexer, side.into()),
-        None => flat::build(&indexer),
+/// The kernel that applies each formula to any domain of its class, and for each argument word its piece and meaning.
+/// The pieces take the groups in turn. They must have one group size.
+pub fn kernel(pieces: &[(Formula, Class)]) -> (Kernel, Vec<(usize, Word)>) {
+    let (builder, words) = (Builder::new(), RefCell::default());
+    for (piece, (formula, class)) in pieces.iter().enumerate() {
+        let mut indexer = indexing::Indexer {
+            builder: &builder,
+            class,
+            formula,
+            types: formula.operand_types(),
+            group: builder.group(),
+            piece,
+            words: &words,
+        };
+        let word = |word| indexer.argument(word, Type::uniform(Scalar::I32));
+        let is_own = (pieces.len() > 1).then(|| (builder.group() - word(Word::FirstGroup), word(Word::Groups)));
+        indexer.group = is_own.map_or(indexer.group, |(group, _)| group);
+        let build = || match class.schedule {
+            Schedule::Flat => flat::build(&indexer),
+            Schedule::Tiled(side) => tiled::build(&indexer, side.into()),
+            Schedule::Rows(rows) => reduce::build(&indexer, rows),
+        };
+        match is_own {
+            Some((group, groups)) => builder.when(group.ge(0) & group.lt(groups), build),
+            None => build(),
+        }
     }
-    let words = indexer.into_words();
-    (builder.finish(&formula.name(), GROUP_SIZE), words)
+    let (formula, class) = &pieces[0];
+    (builder.finish(&formula.name(), class.group_size()), words.take())
 }

@@ -4,16 +4,18 @@
 use fuselane_graph::DType;
 use fuselane_ir::{Access, Pattern, Space, Val};
 
-use super::class::{GROUP_SIZE, Reach, Word, tile_bytes, tile_pitch};
+use super::class::{GROUP_SIZE, Reach, Word};
 use super::indexing::{Indexer, Position};
-use crate::element::cell;
+use super::launch::{tile_bytes, tile_pitch};
+use crate::element::{Stored, cell};
+use crate::evaluate::{Lanes, evaluate};
 
 const SHORT_FORMULA: usize = 12;
 const FEW_READS: usize = 3;
 
 pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     let (builder, class) = (indexer.builder, indexer.class);
-    let (rows, columns) = (indexer.rank() - 2, indexer.rank() - 1);
+    let (rows, columns) = (class.rank - 2, class.rank - 1);
     // A thread's lanes are neighbours in one line, or else take the same place in several lines.
     let (lanes, lane) = (i64::from(class.lanes), builder.iota(class.lanes));
     let threads_per_line = if class.is_packed { side / lanes } else { side };
@@ -22,7 +24,7 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     let first_place = (builder.worker() & (threads_per_line - 1)) * (side / threads_per_line);
     let places = if class.is_packed { first_place + lane } else { first_place };
     let lines = |first: Val<'b>| if class.is_packed { first } else { first + lane * (lines_per_pass / lanes) };
-    let tile = indexer.digits(indexer.index(builder.group()));
+    let tile = indexer.digits(indexer.index(indexer.group), 0..class.rank);
 
     // This thread's share of one line of the tile, where lines run along dimension `along`.
     let position = |line: Val<'b>, along: usize| {
@@ -32,11 +34,9 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
         coordinates[along] = tile[along] * side + indexer.index(first_place);
         let [one, other] = [across, along].map(|dim| coordinates[dim].lt(indexer.word(Word::Extent(dim))));
         Position {
-            lanes: class.lanes,
-            coordinates,
             run: class.is_packed.then_some(along),
-            number: None,
             mask: Some(one & other),
+            ..indexer.at(class.lanes, coordinates)
         }
     };
     let reserve = |(reach, dtype): (&Reach, &DType)| {
@@ -54,29 +54,28 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
         (0..side).step_by(lines_per_pass as usize).map(|offset| lines(first_line + offset)).collect();
     let mut fills = Vec::new();
     for (&line, read) in passes.iter().flat_map(|line| (0..buffers.len()).map(move |read| (line, read))) {
-        fills.extend(in_buffer(read, places, line).map(|target| (target, indexer.load(read, &position(line, rows)))));
+        fills.extend(in_buffer(read, places, line).map(|target| (target, position(line, rows).read(read))));
     }
     // A short formula is bound by the bytes in flight, so it asks for the rest of the tile before it waits.
     let is_short = indexer.formula.steps.len() <= SHORT_FORMULA && indexer.reads() <= FEW_READS;
-    let fetch = |&line: &Val<'b>| -> Vec<Option<Val<'b>>> {
-        (0..indexer.reads())
-            .map(|read| buffers[read].is_none().then(|| indexer.load(read, &position(line, columns))))
-            .collect()
-    };
-    let fetched: Vec<_> = passes.iter().filter(|_| is_short).map(fetch).collect();
-    fills.into_iter().for_each(|(target, value)| builder.store(target, value));
+    let direct = |line: Val<'b>| position(line, columns).fetching(|read| buffers[read].is_none());
+    let fetched: Vec<_> = passes.iter().filter(|_| is_short).map(|&line| direct(line)).collect();
+    fills.into_iter().for_each(|(target, value)| value.store(target));
     builder.barrier();
 
-    let compute = |line: Val<'b>, fetched: &[Option<Val<'b>>]| {
-        let position = position(line, columns);
-        indexer.compute(&position, |read| match in_buffer(read, line, places) {
-            Some(source) => builder.load(source, class.lanes),
-            None => fetched.get(read).copied().flatten().unwrap_or_else(|| indexer.load(read, &position)),
-        });
+    let compute = |line: Val<'b>, mut position: Position<'_, 'b>| {
+        for (read, fetched) in position.fetched.iter_mut().enumerate() {
+            *fetched = in_buffer(read, line, places)
+                .map(|source| Stored::load(indexer.types[read], source, class.lanes))
+                .or(*fetched);
+        }
+        evaluate(indexer.formula, &position);
     };
     if is_short {
-        passes.iter().zip(&fetched).for_each(|(&line, fetched)| compute(line, fetched));
+        passes.iter().zip(fetched).for_each(|(&line, position)| compute(line, position));
     } else {
-        builder.count(first_line, first_line.like(side), lines_per_pass, |first| compute(lines(first), &[]));
+        builder.count(first_line, first_line.like(side), lines_per_pass, |first| {
+            compute(lines(first), direct(lines(first)))
+        });
     }
 }

@@ -1,70 +1,109 @@
-//! The exponential and the functions built on it.
+//! The exponential and the hyperbolic functions.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
 use fuselane_ir::Val;
 
-use super::coefficients::{EXP, EXPM1, LN2, TANH, TANH_LIMIT};
-use super::sign_of;
+use super::Pair;
+use super::binary::{flip_sign, frexp, ldexp};
+use super::coefficients::{EXP, EXP2, EXPM1, LN2, SINH, TANH, TANH_LIMIT};
 
 /// `x` as `whole * ln(2) + rest`, with `|rest| <= ln(2) / 2`.
-struct Reduced<'b> {
+pub struct Reduced<'b> {
     /// A float whose low bits are the exponent field of `2^whole`.
     shifted: Val<'b>,
-    whole: Val<'b>,
-    /// Times `sign`.
+    pub whole: Val<'b>,
+    /// Times `sign`, before and after the last rounding.
+    rough: Val<'b>,
     rest: Val<'b>,
     sign: f64,
 }
 
 impl<'b> Reduced<'b> {
-    fn new(x: Val<'b>) -> Self {
+    pub fn new(x: Val<'b>) -> Self {
         Self::signed(x, 1.0)
     }
 
-    /// The reduction of `-x`. The sign goes into the constants, and costs no instruction.
-    fn of_negated(x: Val<'b>) -> Self {
-        Self::signed(x, -1.0)
-    }
-
-    fn signed(x: Val<'b>, sign: f64) -> Self {
+    /// The reduction of `sign * x`. The sign goes into the constants, and costs no instruction.
+    pub fn signed(x: Val<'b>, sign: f64) -> Self {
         let shift = x.scalar().rounding_shift() + x.scalar().exponent_bias() as f64;
         let shifted = x.fma(sign * LOG2_E, shift);
         let whole = shifted - shift;
-        let rest = LN2.of(x).iter().fold(x, |rest, &part| whole.fma(-sign * part, rest));
-        Self { shifted, whole, rest, sign }
+        let rough = whole.fma(-sign * LN2.of(x)[0], x);
+        Self { shifted, whole, rough, rest: whole.fma(-sign * LN2.of(x)[1], rough), sign }
+    }
+
+    /// The reduction of `sign * x`, where `x` is normalized.
+    pub fn of_pair(x: Pair<'b>, sign: f64) -> Self {
+        let plain = Self::signed(x.value, sign);
+        Self { rest: plain.rough + plain.whole.fma(-sign * LN2.of(x.value)[1], x.error()), ..plain }
     }
 
     /// `exp(rest)`.
-    fn significand(&self) -> Val<'b> {
+    pub fn significand(&self) -> Val<'b> {
         EXP.at_signed(self.rest, self.sign).fma(self.rest, self.sign).fma(self.rest, 1.0)
     }
 
     /// `2^whole`, which must be a normal number.
-    fn power_of_two(&self) -> Val<'b> {
+    pub fn power_of_two(&self) -> Val<'b> {
         let float = self.whole.scalar();
         (self.shifted.bits() << float.fraction_bits()).bitcast(float)
     }
 }
 
 /// From here up, `exp` overflows.
-fn highest(x: Val<'_>) -> f64 {
+pub fn highest(x: Val<'_>) -> f64 {
     (x.scalar().exponent_bias() as f64 + 1.25) * LN_2
 }
 
 /// From here down, even `x * exp(x)` rounds to zero.
-fn lowest(x: Val<'_>) -> f64 {
+pub fn lowest(x: Val<'_>) -> f64 {
     -((x.scalar().exponent_bias() + x.scalar().fraction_bits() + 12) as f64) * LN_2
 }
 
+/// Up to this magnitude, `exp` is a normal number.
+pub fn ordinary(x: Val<'_>) -> f64 {
+    (x.scalar().exponent_bias() - 3) as f64 * LN_2
+}
+
 /// Beyond this magnitude, `exp(-|x|)` vanishes beside 1.
-fn negligible(x: Val<'_>) -> f64 {
+pub fn negligible(x: Val<'_>) -> f64 {
     (x.scalar().fraction_bits() + 4) as f64 * LN_2
 }
 
 pub fn exp(x: Val<'_>) -> Val<'_> {
     let reduced = Reduced::new(x.max(lowest(x)).min(highest(x)));
     reduced.significand().scale(reduced.whole)
+}
+
+pub fn exp2(x: Val<'_>) -> Val<'_> {
+    let x = x.max(lowest(x) * LOG2_E).min(highest(x) * LOG2_E);
+    let rest = x - x.round();
+    EXP2.at(rest).fma(rest, 1.0).scale(x.round())
+}
+
+/// `factor * exp(x)` for any of both, with no overflow or underflow on the way.
+pub fn exp_times<'b>(x: Val<'b>, factor: Pair<'b>) -> Val<'b> {
+    let limit = 3.0 * highest(x);
+    let (reduced, (_, exponent)) = (Reduced::new(x.max(-limit).min(limit)), frexp(factor.value));
+    let product = (reduced.small() + factor.like(1.0)) * factor.map(|part| ldexp(part, -exponent));
+    ldexp(product.rounded(), reduced.whole + exponent)
+}
+
+impl<'b> Reduced<'b> {
+    /// `expm1(rest)`.
+    fn small(&self) -> Pair<'b> {
+        let rest = self.rest;
+        let lost = self.whole.fma(-LN2.of(rest)[1], self.rough - rest);
+        Pair::ordered_sum(rest, EXPM1.at(rest) * (rest * rest)).plus(lost.fma(rest, lost))
+    }
+}
+
+/// `expm1(x)`, for an `x` whose exponential is a normal number.
+pub fn fine_expm1(x: Val<'_>) -> Pair<'_> {
+    let reduced = Reduced::new(x);
+    let power = Pair::from(reduced.power_of_two());
+    reduced.small().times(power.value) + (power - power.like(1.0))
 }
 
 /// `2^whole * expm1(rest) + (2^whole - 1)`, halved on the way so that the last finite results do not overflow.
@@ -80,31 +119,21 @@ pub fn expm1(x: Val<'_>) -> Val<'_> {
 
 pub fn tanh(x: Val<'_>) -> Val<'_> {
     let magnitude = x.abs().min(negligible(x));
-    let square = magnitude * magnitude;
-    let near_zero = (TANH.at(square) * square).fma(magnitude, magnitude);
     let reduced = Reduced::new(magnitude + magnitude);
     let far = 1.0 - 2.0 / reduced.significand().fma(reduced.power_of_two(), 1.0);
-    (magnitude.lt(TANH_LIMIT).select(near_zero, far).bits() | sign_of(x)).bitcast(x.scalar())
+    flip_sign(magnitude.lt(TANH_LIMIT).select(TANH.odd(magnitude), far), x)
 }
 
-pub fn sigmoid(x: Val<'_>) -> Val<'_> {
-    logistic(x, |_| x.like(1.0))
+/// `exp(|x|) / 2`.
+fn half_exp(x: Val<'_>) -> Val<'_> {
+    let reduced = Reduced::new(x.abs().min(highest(x) + LN_2));
+    reduced.significand().scale(reduced.whole - 1.0)
 }
 
-pub fn silu(x: Val<'_>) -> Val<'_> {
-    logistic(x, |x| x)
+pub fn sinh(x: Val<'_>) -> Val<'_> {
+    flip_sign(x.abs().lt(1.0).select(SINH.odd(x.abs()), half_exp(x) - 0.25 / half_exp(x)), x)
 }
 
-/// `numerator(x) / (1 + exp(-x))`.
-fn logistic<'b>(x: Val<'b>, numerator: impl Fn(Val<'b>) -> Val<'b>) -> Val<'b> {
-    let reduced = Reduced::of_negated(x);
-    let common = numerator(x) / reduced.significand().fma(reduced.power_of_two(), 1.0);
-    // Where `exp(-x)` would leave the normal numbers, one of the denominator's terms is negligible.
-    let extreme = || {
-        let x = x.max(lowest(x));
-        let reduced = Reduced::new(x.min(-1.0));
-        // The power of two comes last, so that a subnormal `exp(x)` costs the product no digits.
-        x.lt(0.0).select((numerator(x) * reduced.significand()).scale(reduced.whole), numerator(x))
-    };
-    x.abs().gt((x.scalar().exponent_bias() - 3) as f64 * LN_2).rarely(extreme, common)
+pub fn cosh(x: Val<'_>) -> Val<'_> {
+    half_exp(x) + 0.25 / half_exp(x)
 }

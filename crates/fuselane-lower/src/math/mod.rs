@@ -1,13 +1,33 @@
 //! Math functions in IR primitives. They use only correctly rounded steps, so every back end gives the same bits.
 
+mod activation;
+mod binary;
 mod coefficients;
+pub mod complex;
+mod division;
+mod error_function;
 mod exponential;
+mod gamma;
+mod inverse_trigonometry;
+mod logarithm;
+mod pair;
 mod power;
+mod trigonometry;
 
 use fuselane_ir::{Scalar, Val};
 
-pub use exponential::{exp, expm1, sigmoid, silu, tanh};
-pub use power::power;
+pub use activation::*;
+pub use binary::{copysign, frexp, has_sign, hypot, ldexp};
+pub use division::{floor_divide, fmod, remainder};
+pub use error_function::{erf, erfc, gelu, ndtr};
+pub use exponential::{cosh, exp, exp2, expm1, sinh, tanh};
+pub use gamma::{digamma, lgamma, trigamma};
+pub use inverse_trigonometry::{acos, asin, atan2};
+pub use logarithm::{log, log1p, log2, log10, logaddexp, logit};
+pub use power::{by_squaring, pow, power};
+pub use trigonometry::{sin_cos, sin_cos_pi};
+
+use pair::Pair;
 
 /// Constants for each float type.
 struct Table {
@@ -18,6 +38,11 @@ struct Table {
 impl Table {
     fn of(&self, x: Val<'_>) -> &'static [f64] {
         if x.scalar() == Scalar::F64 { self.double } else { self.single }
+    }
+
+    /// The first two terms of a sum, in the type of `x`.
+    fn pair<'b>(&self, x: Val<'b>) -> Pair<'b> {
+        Pair::new(x.like(self.of(x)[0]), x.like(self.of(x)[1]))
     }
 
     /// The polynomial with these coefficients, by Horner's rule.
@@ -31,9 +56,13 @@ impl Table {
             self.of(x).iter().enumerate().map(|(degree, value)| x.like(value * sign.powi(degree as i32)));
         coefficients.rev().reduce(|sum, coefficient| sum.fma(x, coefficient)).expect("a polynomial has coefficients")
     }
+
+    /// `x + x^3 P(x^2)`.
+    fn odd<'b>(&self, x: Val<'b>) -> Val<'b> {
+        (self.at(x * x) * (x * x)).fma(x, x)
+    }
 }
 
-/// The bits of `x` that are its sign.
-fn sign_of(x: Val<'_>) -> Val<'_> {
-    x.bits() & (i64::MIN >> (64 - x.scalar().bits()))
+fn two_to(exponent: i64) -> f64 {
+    2_f64.powi(exponent as i32)
 }

@@ -1,48 +1,42 @@
-//! Whole powers, by repeated squaring.
+//! Powers.
 
 use fuselane_ir::Val;
 
-/// A float and the rounding error that it carries.
-#[derive(Clone, Copy)]
-struct Compensated<'b> {
-    value: Val<'b>,
-    error: Val<'b>,
-}
+use super::Pair;
+use super::binary::{flip_sign, is_finite};
+use super::exponential::{Reduced, highest, lowest};
+use super::logarithm::{Precision, log_pair};
 
-impl Compensated<'_> {
-    fn times(self, other: Self) -> Self {
-        let value = self.value * other.value;
-        let rounding = self.value.fma(other.value, -value);
-        Self { value, error: self.value.fma(other.error, self.error.fma(other.value, rounding)) }
-    }
-}
-
-fn by_squaring<T: Copy>(base: T, exponent: u8, times: impl Fn(T, T) -> T) -> T {
+/// A positive power.
+pub fn by_squaring<T: Copy>(base: T, exponent: u8, times: impl Fn(T, T) -> T) -> T {
     (0..exponent.ilog2()).rev().fold(base, |power, bit| {
         let square = times(power, power);
         if exponent >> bit & 1 == 1 { times(square, base) } else { square }
     })
 }
 
-/// Integers wrap. Floats carry their rounding errors along where plain products could lose over 2 ULP.
+/// A small whole power. It carries its rounding errors along where plain products could lose over 2 ULP.
 pub fn power(x: Val<'_>, exponent: i8) -> Val<'_> {
-    let count = exponent.unsigned_abs();
+    let (count, exact) = (exponent.unsigned_abs(), Pair::from(x));
     match exponent {
-        0 => return x.like(1),
-        -1 => return 1.0 / x,
-        _ if x.scalar().is_integer() || (1..=3).contains(&exponent) => {
-            return by_squaring(x, count, |a, b| a * b);
-        }
-        _ => {}
+        0 => x.like(1),
+        -1 => 1.0 / x,
+        1..=3 => by_squaring(x, count, |a, b| a * b),
+        // The reciprocal comes first, because the power of `x` may overflow where the result is only small.
+        _ => by_squaring(if exponent < 0 { exact.like(1.0) / exact } else { exact }, count, |a, b| a * b).rounded(),
     }
-    // The reciprocal comes first, because the power of `x` may overflow where the result is only small.
-    let base = if exponent < 0 {
-        let value = 1.0 / x;
-        Compensated { value, error: (-value).fma(x, 1.0) * value }
-    } else {
-        Compensated { value: x, error: x.like(0.0) }
+}
+
+pub fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
+    let product = log_pair(x.abs().into(), Precision::Fine) * Pair::from(y);
+    let bounded = product.value.max(lowest(x)).min(highest(x));
+    let reduced = Reduced::of_pair(Pair::new(bounded, bounded.eq(product.value).select(product.error(), 0.0)), 1.0);
+    let magnitude = reduced.significand().scale(reduced.whole);
+    let special = || {
+        let is_whole = |y: Val<'b>| y.trunc().eq(y);
+        let signed = (is_whole(y) & !is_whole(y * 0.5)).select(flip_sign(magnitude, x), magnitude);
+        let real = (x.lt(0.0) & is_finite(x) & !is_whole(y)).select(x.like(f64::NAN), signed);
+        (y.eq(0.0) | x.eq(1.0) | (x.eq(-1.0) & y.abs().eq(f64::INFINITY))).select(x.like(1.0), real)
     };
-    let Compensated { value, error } = by_squaring(base, count, Compensated::times);
-    // Zeros keep their sign and infinities their value, which adding the error would spoil.
-    error.abs().lt(value.abs()).select(value + error, value)
+    (x.le(0.0) | magnitude.is_nan()).rarely(special, magnitude)
 }

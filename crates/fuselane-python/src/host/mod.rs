@@ -30,7 +30,11 @@ pub enum Kind {
 impl Kind {
     const ALL: [Self; 3] = [Self::NumPy, Self::Torch, Self::CuPy];
 
-    fn name(self) -> &'static str {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
         ["numpy", "torch", "cupy"][self as usize]
     }
 }
@@ -100,7 +104,7 @@ enum Reader {
 }
 
 pub struct Library {
-    kind: Kind,
+    pub kind: Kind,
     pub adapter: Py<PyAny>,
     /// The exact types of its arrays. A subclass may give operations any meaning.
     types: Vec<Py<PyType>>,
@@ -108,6 +112,10 @@ pub struct Library {
     pub vocabulary: Py<PyDict>,
     /// Functions that say whether a tool is recording the library's operations.
     observers: Vec<Py<PyAny>>,
+    /// The same, for tools that would see a trace but not a replay.
+    trace_observers: Vec<Py<PyAny>>,
+    /// The globals of `torch.autograd.forward_ad`.
+    forward_mode: Option<Py<PyDict>>,
     reader: Reader,
 }
 
@@ -126,9 +134,22 @@ impl Library {
             };
             let (types, vocabulary) =
                 (adapter.getattr("ARRAY_TYPES")?.extract()?, adapter.getattr("VOCABULARY")?.extract()?);
-            let observers =
-                adapter.getattr_opt("OBSERVERS")?.map_or(Ok(Vec::new()), |observers| observers.extract())?;
-            Ok(Self { kind, adapter: adapter.unbind(), types, vocabulary, observers, reader })
+            let listed = |name| adapter.getattr_opt(name)?.map_or(Ok(Vec::new()), |functions| functions.extract());
+            let (observers, trace_observers) = (listed("OBSERVERS")?, listed("TRACE_OBSERVERS")?);
+            let forward_mode = adapter
+                .getattr_opt("FORWARD_MODE")?
+                .map(|globals| globals.cast_into().map(Bound::unbind))
+                .transpose()?;
+            Ok(Self {
+                kind,
+                adapter: adapter.unbind(),
+                types,
+                vocabulary,
+                observers,
+                trace_observers,
+                forward_mode,
+                reader,
+            })
         })
     }
 
@@ -164,8 +185,20 @@ impl Library {
 
     /// Whether a tool is recording the library's operations. It would not see a kernel, and take the result for a constant.
     #[inline]
-    pub fn is_observed(&self, py: Python<'_>) -> PyResult<bool> {
-        self.observers.iter().try_fold(false, |found, observer| Ok(found || observer.bind(py).call0()?.is_truthy()?))
+    pub fn is_observed(&self, py: Python<'_>, is_tracing: bool) -> PyResult<bool> {
+        let mut observers = self.observers.iter().chain(self.trace_observers.iter().filter(|_| is_tracing));
+        observers
+            .try_fold(self.has_tangents(py)?, |found, observer| Ok(found || observer.bind(py).call0()?.is_truthy()?))
+    }
+
+    /// Whether any tensor may carry a tangent, which kernels would drop.
+    #[inline]
+    fn has_tangents(&self, py: Python<'_>) -> PyResult<bool> {
+        let level = self
+            .forward_mode
+            .as_ref()
+            .map_or(Ok(None), |globals| globals.bind(py).get_item(intern!(py, "_current_level")))?;
+        Ok(level.map_or(Ok(-1), |level| level.extract::<i64>())? >= 0)
     }
 
     pub fn array_type<'py>(&self, py: Python<'py>) -> &Bound<'py, PyType> {
@@ -173,7 +206,7 @@ impl Library {
     }
 
     /// Reads an array of one of the library's exact types, and gives `dimension` each size and byte stride. `None` if
-    /// kernels cannot use its memory as it is.
+    /// kernels cannot use its memory as it is. The caller must know that it has no tangent.
     #[inline(always)]
     pub fn inspect(
         &self,
@@ -209,7 +242,7 @@ impl Library {
             shape.push(size);
             strides.push(stride);
         })?;
-        Ok(header.map(|header| header.with(shape, strides)))
+        Ok(if self.has_tangents(array.py())? { None } else { header.map(|header| header.with(shape, strides)) })
     }
 
     /// The caller's current stream on a GPU.

@@ -7,7 +7,7 @@ use dlpark::ffi::{DLDeviceType, DLPackExchangeAPI, DLTensor};
 use fuselane::DType;
 use fuselane::engine::Stream;
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyCapsule, PyDict};
+use pyo3::types::{PyCFunction, PyCapsule};
 use pyo3::{ffi, intern};
 
 use super::{Header, Kind, Place};
@@ -18,8 +18,7 @@ const PINNED: u32 = 3;
 
 pub struct Exchange {
     table: DLPackExchangeAPI,
-    /// The globals of `torch.autograd.forward_ad`.
-    forward_mode: Py<PyDict>,
+    is_conj: NativeMethod,
     is_neg: NativeMethod,
     address: NativeMethod,
     untyped_storage: NativeMethod,
@@ -61,7 +60,6 @@ impl Exchange {
         let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?.cast::<DLPackExchangeAPI>().as_ptr();
         // SAFETY: a capsule of this name holds a table, which starts with its version; version 1 has this layout.
         let table = unsafe { ((*table).header.version.major == 1).then(|| table.read()) };
-        let forward_mode = adapter.getattr("FORWARD_MODE")?.extract()?;
         let is_complete = |table: &DLPackExchangeAPI| {
             table.dltensor_from_py_object_no_sync.is_some() && table.current_work_stream.is_some()
         };
@@ -70,7 +68,7 @@ impl Exchange {
         let complete = || {
             Some(Self {
                 table: table.filter(is_complete)?,
-                forward_mode,
+                is_conj: method(&tensor, "is_conj")?,
                 is_neg: method(&tensor, "is_neg")?,
                 address: method(&tensor, "data_ptr")?,
                 untyped_storage: method(&tensor, "untyped_storage")?,
@@ -139,6 +137,15 @@ impl Exchange {
             (2, 64) => DType::Float64,
             (0, 32) => DType::Int32,
             (0, 64) => DType::Int64,
+            (0, 8) => DType::Int8,
+            (0, 16) => DType::Int16,
+            (1, 8) => DType::UInt8,
+            (1, 16) => DType::UInt16,
+            (1, 32) => DType::UInt32,
+            (1, 64) => DType::UInt64,
+            (5, 32) => DType::Complex32,
+            (5, 64) => DType::Complex64,
+            (5, 128) => DType::Complex128,
             (6, 8) => DType::Bool,
             _ => return Ok(None),
         };
@@ -154,15 +161,13 @@ impl Exchange {
         }
         let address = view.data as usize + view.byte_offset as usize;
 
-        // DLPack says nothing of a lazy negation, a tangent, or a storage that was freed or never existed.
-        let level = self.forward_mode.bind(py).get_item(intern!(py, "_current_level"))?;
-        let is_dual = level.map_or(Ok(-1), |level| level.extract::<i64>())? >= 0;
+        // DLPack says nothing of a lazy negation or conjugation, or a storage that was freed or never existed.
         // SAFETY: the caller vouches for the type.
         let is_plain = unsafe {
-            !self.is_neg.call(tensor)?.is_truthy()?
+            !(self.is_neg.call(tensor)?.is_truthy()? || (dtype.part() != dtype && self.is_conj.call(tensor)?.is_truthy()?))
                 && (is_empty || self.is_backed(tensor, address, bytes).unwrap_or(false))
         };
-        if is_dual || !is_plain {
+        if !is_plain {
             return Ok(None);
         }
         let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;

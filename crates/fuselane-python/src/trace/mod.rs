@@ -4,27 +4,29 @@
 //! names, and starts an empty one.
 
 mod flush;
+mod gradient;
 mod operate;
+mod transform;
 mod write;
 
 use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 use fuselane::DType;
-use fuselane_graph::{Graph, NodeId, Number, Shape, View};
+use fuselane_graph::{Dialect, Graph, Layout, NodeId, Number, Op, Shape, Strides, natural_strides};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use smallvec::SmallVec;
 
-pub use operate::Action;
+pub use operate::Nature;
+pub use transform::Transform;
 pub use write::Fit;
 
 use crate::errors::{TraceError, Unfusable};
 use crate::gil::UnderGil;
-use crate::host::{Kind, Memory, Place};
-use crate::replay::{Recipe, Setting};
-use crate::step::Step;
+use crate::host::{Kind, Library, Memory, Place};
+use crate::replay::{Action, Recipe, Setting};
 
 /// A value's place in [`Trace::values`].
 pub type ValueId = usize;
@@ -68,7 +70,7 @@ pub struct Derivation {
 
 struct Viewed {
     base: ValueId,
-    view: View,
+    transforms: Vec<Transform>,
     derivation: Derivation,
     /// How many views lie between it and its base.
     generation: usize,
@@ -88,14 +90,19 @@ pub struct Value {
     node: Option<NodeId>,
     /// The longest chain of views of computed values that leads to `node`.
     view_depth: u8,
+    /// How many parts of `node` have been replaced.
+    replacements: u8,
     is_alive: bool,
 }
 
 /// A store that is waiting for the next flush.
 struct Write {
     base: ValueId,
-    view: Option<View>,
+    /// The base, or a view of it.
+    target: ValueId,
     node: NodeId,
+    /// Autograd records it.
+    is_tracked: bool,
 }
 
 /// The work since the last flush.
@@ -107,6 +114,10 @@ struct Pending {
     inputs: SmallVec<[usize; 4]>,
     /// For the tensors that an open function reads, the slot and torch's count of writes at the time.
     versions: SmallVec<[(usize, i64); 4]>,
+    /// The inputs that require a gradient, and whether each of the first nodes depends on one.
+    sources: Vec<usize>,
+    active: Vec<bool>,
+    has_effects: bool,
     /// The bases that have a node.
     values: SmallVec<[ValueId; 16]>,
     writes: Vec<Write>,
@@ -124,9 +135,13 @@ pub struct Trace {
     pub is_strict: bool,
     /// torch was recording gradients when an open function was called.
     pub had_gradients: bool,
+    /// Some array requires a gradient.
+    has_gradients: bool,
+    /// The latest seed, and the number of its latest draw.
+    seed: Option<(ValueId, u32)>,
     /// Nothing has happened so far that the guards do not cover.
     pub is_replayable: bool,
-    steps: Vec<Step>,
+    actions: Vec<Action>,
     settings: Vec<Setting>,
     /// The slots written so far, and whether anything since has depended on what they overlap.
     written: Vec<usize>,
@@ -179,7 +194,9 @@ impl Trace {
             is_strict,
             had_gradients: false,
             is_replayable,
-            steps: Vec::new(),
+            actions: Vec::new(),
+            has_gradients: false,
+            seed: None,
             settings: Vec::new(),
             written: Vec::new(),
             depends_on_overlap: false,
@@ -204,10 +221,10 @@ impl Trace {
         self.pending = Pending::default();
     }
 
-    /// The steps, the settings, and the slots below `given` that must overlap no other.
-    pub fn take_recording(&mut self, given: usize) -> (Vec<Step>, Vec<Setting>, Vec<usize>) {
+    /// The actions, the settings, and the slots below `given` that must overlap no other.
+    pub fn take_recording(&mut self, given: usize) -> (Vec<Action>, Vec<Setting>, Vec<usize>) {
         self.written.retain(|&slot| self.depends_on_overlap && slot < given);
-        (std::mem::take(&mut self.steps), std::mem::take(&mut self.settings), std::mem::take(&mut self.written))
+        (std::mem::take(&mut self.actions), std::mem::take(&mut self.settings), std::mem::take(&mut self.written))
     }
 
     fn add_value(&mut self, place: Place, dtype: DType, shape: Shape) -> ValueId {
@@ -220,12 +237,14 @@ impl Trace {
             slot: None,
             node: None,
             view_depth: 0,
+            replacements: 0,
             is_alive: true,
         });
         self.values.len() - 1
     }
 
     fn add_slot(&mut self, array: Array) -> usize {
+        self.has_gradients |= array.memory.requires_grad;
         self.arrays.push(Some(array));
         self.arrays.len() - 1
     }
@@ -253,27 +272,50 @@ impl Trace {
         }
     }
 
-    pub fn add_view(&mut self, view: View, derivation: Derivation) -> PyResult<ValueId> {
+    pub fn add_view(&mut self, py: Python<'_>, transform: Transform, derivation: Derivation) -> PyResult<ValueId> {
         // Making and dropping a view recurse along its sources.
         const MOST_GENERATIONS: usize = 256;
+        let is_untracked =
+            self.requires_grad(derivation.source) && self.had_gradients && !self.is_tracked(py, derivation.source)?;
         let source = &self.values[derivation.source];
         let generation = source.viewed.as_ref().map_or(0, |earlier| earlier.generation + 1);
         if generation >= MOST_GENERATIONS {
             return Err(Unfusable::new_err(format!("it extends a chain of {MOST_GENERATIONS} views")));
         }
-        let (place, dtype, base) = (source.place, source.dtype, self.base(derivation.source));
-        let view = source.viewed.as_ref().map_or_else(|| view.clone(), |earlier| earlier.view.then(&view));
-        let value = self.add_value(place, dtype, view.shape.clone());
-        self.values[value].viewed = Some(Box::new(Viewed { base, view, derivation, generation }));
+        let ((dtype, shape), base) = (transform.result(source.dtype, &source.shape), self.base(derivation.source));
+        let mut transforms = self.transforms(derivation.source).to_vec();
+        match (transforms.last_mut(), transform) {
+            (Some(Transform::View(earlier)), Transform::View(view)) => *earlier = earlier.then(&view),
+            (_, transform) => transforms.push(transform),
+        }
+        transforms.extend(is_untracked.then_some(Transform::Apply(Op::Detach)));
+        let value = self.add_value(source.place, dtype, shape);
+        self.values[value].viewed = Some(Box::new(Viewed { base, transforms, derivation, generation }));
         Ok(value)
+    }
+
+    /// The layout that a value has, or would have in unfused code.
+    pub fn layout(&self, value: ValueId) -> Option<Layout> {
+        let Value { place, dtype, shape, node, .. } = &self.values[self.base(value)];
+        let mut layout = Layout::contiguous(*dtype, shape);
+        if let Some(array) = self.array(value) {
+            layout = array.memory.layout.clone();
+        } else if place.kind != Kind::CuPy && shape.len() > 1 {
+            let inputs: Vec<Strides> =
+                self.pending.inputs.iter().map(|&slot| self.slot(slot).memory.layout.strides.clone()).collect();
+            let dialect = if place.kind == Kind::Torch { Dialect::default() } else { Dialect::NumPy };
+            let strides = natural_strides(&self.pending.graph, &inputs, dialect).swap_remove((*node)?.index());
+            layout = Layout { strides, ..layout }.densified();
+        }
+        transform::locate(&layout, self.transforms(value)).map(|(_, layout)| layout)
     }
 
     fn base(&self, value: ValueId) -> ValueId {
         self.values[value].viewed.as_ref().map_or(value, |viewed| viewed.base)
     }
 
-    fn view(&self, value: ValueId) -> Option<&View> {
-        self.values[value].viewed.as_ref().map(|viewed| &viewed.view)
+    fn transforms(&self, value: ValueId) -> &[Transform] {
+        self.values[value].viewed.as_ref().map_or(&[], |viewed| &viewed.transforms)
     }
 
     /// The array of the value's base, if it has one yet.
@@ -284,10 +326,6 @@ impl Trace {
     /// The array object that the value is, unless it is pending or a view.
     pub fn object(&self, value: ValueId) -> Option<&Py<PyAny>> {
         self.array(value).filter(|_| self.values[value].viewed.is_none()).map(|array| &array.object)
-    }
-
-    pub fn requires_grad(&self, value: ValueId) -> bool {
-        self.array(value).is_some_and(|array| array.memory.requires_grad)
     }
 
     pub fn is_volatile(&self, value: ValueId) -> bool {
@@ -323,6 +361,11 @@ impl Trace {
     /// The real array of a value, after running what is pending.
     pub fn real<'py>(&mut self, py: Python<'py>, value: ValueId) -> PyResult<Bound<'py, PyAny>> {
         self.flush(py)?;
+        self.made(py, value)
+    }
+
+    /// The real array of a value whose base has one.
+    fn made<'py>(&self, py: Python<'py>, value: ValueId) -> PyResult<Bound<'py, PyAny>> {
         self.recipe(py, value)?.make(py, &|slot| self.slot(slot).object.bind(py).clone())
     }
 
@@ -331,11 +374,15 @@ impl Trace {
     }
 
     /// Asks the library about a setting, once for all replays to check.
-    fn consult<'py>(&mut self, query: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    pub fn consult<'py>(&mut self, query: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let answer = query.call0()?;
         if self.is_replayable && !self.settings.iter().any(|setting| query.is(&setting.query)) {
             self.settings.push(Setting { query: query.unbind(), answer: answer.clone().unbind() });
         }
         Ok(answer)
     }
+}
+
+fn torch_setting<'py>(py: Python<'py>, name: &Bound<'py, pyo3::types::PyString>) -> PyResult<Bound<'py, PyAny>> {
+    Library::get(py, Kind::Torch)?.adapter.bind(py).getattr(name)
 }

@@ -1,13 +1,15 @@
 //! Adds operations to the pending graph, and flushes first where putting them off would change the result.
 
 use fuselane::DType;
-use fuselane_graph::{Dialect, Kind as TypeKind, NodeId, Op, Operand, Shape};
+use fuselane_graph::{Dialect, Error, Graph, NodeId, Op, Operand, Shape, Source};
 use pyo3::intern;
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 
-use super::{Array, Input, Trace, ValueId};
-use crate::errors::{DeviceError, GradientError, Unfusable, from_graph};
-use crate::host::{Kind, Library, Place};
+use super::{Array, Input, Trace, ValueId, torch_setting};
+use crate::errors::{DeviceError, Unfusable, from_graph};
+use crate::host::{Kind, Library, Place, memory_of};
+use crate::replay::Action;
 
 /// A longer graph, or one with more inputs, is cut into several kernels.
 const MOST_NODES: usize = 2048;
@@ -17,41 +19,50 @@ const MOST_VIEW_DEPTH: u8 = 3;
 /// Up to this size, copying a volatile array costs less than ending the kernel.
 const CHEAP_COPY_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Copy)]
-pub enum Action {
-    Apply(Op),
-    /// A copy in this type.
-    Cast(DType),
+/// What the trace must know of an operation, beside its nodes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Nature {
+    Elementwise(Op),
+    /// It reads its operands in place, and gives an array also where NumPy's ufuncs would give a scalar.
+    Copy,
+    /// It reads its operands at several positions.
+    Shift,
+    Effect,
+    /// Its operands are numbers, or on this place.
+    Source(Place),
 }
 
 impl Trace {
-    pub fn operate(&mut self, py: Python<'_>, action: Action, inputs: &mut [Input]) -> PyResult<ValueId> {
-        let place = self.common_place(py, inputs)?;
+    /// The value of the node that `build` makes of `inputs`.
+    #[inline]
+    pub fn operate(
+        &mut self,
+        py: Python<'_>,
+        nature: Nature,
+        inputs: &mut [Input],
+        build: impl FnOnce(&mut Graph, Dialect, &[Operand]) -> Result<NodeId, Error>,
+    ) -> PyResult<ValueId> {
+        let place = if let Nature::Source(place) = nature { place } else { self.common_place(py, inputs)? };
         self.make_ready(py, place, inputs)?;
-        let mut operands = [Operand::Absent; 4];
-        let operands = &mut operands[..inputs.len()];
-        for (operand, &input) in operands.iter_mut().zip(&*inputs) {
-            *operand = self.operand(py, input)?;
+        let mut operands: SmallVec<[Operand; 4]> = SmallVec::new();
+        for &input in &*inputs {
+            operands.push(self.operand(py, input)?);
         }
-        let node = match (action, operands[0]) {
-            (Action::Apply(op), _) => {
-                self.autocast(py, place, op, operands)?;
-                let dialect = self.dialect(py, place, operands)?;
-                self.pending.graph.apply(dialect, op, operands).map_err(from_graph)?
-            }
-            (Action::Cast(dtype), Operand::Node(node)) => {
-                let cast = self.pending.graph.cast(node, dtype);
-                self.pending.graph.apply(Dialect::default(), Op::Clone, &[cast.into()]).map_err(from_graph)?
-            }
-            (Action::Cast(_), _) => return Err(Unfusable::new_err("only arrays can be cast")),
-        };
+        if let Nature::Elementwise(op) = nature {
+            self.autocast(py, place, op, &mut operands)?;
+        }
+        let dialect = self.dialect(py, place, &operands)?;
+        let node = build(&mut self.pending.graph, dialect, &operands).map_err(from_graph)?;
+        self.pending.has_effects |= nature == Nature::Effect;
+
         let (dtype, shape) = (self.pending.graph[node].dtype, Shape::from_slice(&self.pending.graph[node].shape));
-        let view_depth = values_of(inputs).map(|value| self.view_depth(value)).max().unwrap_or(0);
+        let view_depth =
+            values_of(inputs).map(|value| self.view_depth(value, nature == Nature::Shift)).max().unwrap_or(0);
         let id = self.add_value(place, dtype, shape);
         let value = &mut self.values[id];
         value.is_scalar = place.kind == Kind::NumPy
             && value.shape.is_empty()
-            && !matches!(action, Action::Cast(_) | Action::Apply(Op::Where | Op::Clone));
+            && matches!(nature, Nature::Elementwise(op) if !matches!(op, Op::Where | Op::Clone | Op::Contiguous));
         (value.node, value.view_depth) = (Some(node), view_depth);
         self.pending.values.push(id);
         self.flush_if_urgent(py)?;
@@ -60,6 +71,35 @@ impl Trace {
 
     pub(super) fn flush_if_urgent(&mut self, py: Python<'_>) -> PyResult<()> {
         if self.pending.is_urgent { self.flush(py) } else { Ok(()) }
+    }
+
+    /// A seed from the library's generator, and how many draws it has served. Code that is not guarded may have
+    /// reseeded the generator, so it gets a fresh one each time.
+    pub fn seed(&mut self, py: Python<'_>, place: Place) -> PyResult<(ValueId, u32)> {
+        if let Some((value, draws)) =
+            self.seed.as_mut().filter(|(value, _)| self.is_replayable && self.values[*value].place == place)
+        {
+            *draws += 1;
+            return Ok((*value, *draws));
+        }
+        let draw =
+            Library::get(py, place.kind)?.adapter.bind(py).call_method1(intern!(py, "seed_source"), (place.gpu,))?;
+        let seed = draw.call0()?;
+        let memory = memory_of(&seed)?
+            .filter(|memory| memory.place == place)
+            .ok_or_else(|| Unfusable::new_err("the generator gave no ordinary array"))?;
+        let value = self.add_array(seed.unbind(), memory, false);
+        self.refuse_transforms(py, place)?;
+        self.actions.push(Action::Draw(draw.unbind()));
+        Ok(*self.seed.insert((value, 0)))
+    }
+
+    /// Keeps replays from running under `torch.func`, which would wrap what they ask torch for.
+    pub(super) fn refuse_transforms(&mut self, py: Python<'_>, place: Place) -> PyResult<()> {
+        if place.kind == Kind::Torch && self.is_replayable {
+            self.consult(torch_setting(py, intern!(py, "is_transformed"))?)?;
+        }
+        Ok(())
     }
 
     /// Where the arrays among `inputs` are. As in torch, a CPU tensor of no dimensions may join GPU tensors.
@@ -72,26 +112,27 @@ impl Trace {
         for input in inputs {
             let Input::Value(value) = *input else { continue };
             let (other, dtype) = (self.values[value].place, self.values[value].dtype);
-            if other.kind == Kind::Torch
-                && place.kind == Kind::Torch
-                && other.gpu.is_none()
-                && place.gpu.is_some()
+            if other == place {
+                continue;
+            } else if (other.kind, other.gpu, place.kind) == (Kind::Torch, None, Kind::Torch)
                 && self.values[value].shape.is_empty()
             {
-                self.check_gradient(py, value)?;
+                if self.is_tracked(py, value)? {
+                    return Err(Unfusable::new_err("a gradient flows from the GPU to a CPU tensor"));
+                }
                 self.is_replayable = false;
                 let is_current = self.array(value).is_some() && self.pending.writes.is_empty();
                 let tensor = match self.object(value).filter(|_| is_current) {
                     Some(object) => object.bind(py).clone(),
                     None => self.real(py, value)?,
                 };
-                let number = crate::spelling::number(&tensor.call_method0(intern!(py, "item"))?);
+                let number = crate::operand::number(&tensor.call_method0(intern!(py, "item"))?);
                 *input = Input::Scalar(number.ok_or_else(|| Unfusable::new_err("a scalar is out of range"))?, dtype);
             } else if other.gpu != place.gpu {
                 return Err(DeviceError::new_err(format!(
                     "the arrays are on different devices, {place} and {other}; move them to one"
                 )));
-            } else if other.kind != place.kind {
+            } else {
                 return Err(Unfusable::new_err("the arrays come from different libraries"));
             }
         }
@@ -105,66 +146,54 @@ impl Trace {
             || pending.graph.nodes().len() >= MOST_NODES
             || pending.inputs.len() >= MOST_INPUTS;
         for value in values_of(inputs) {
-            self.check_gradient(py, value)?;
-            must_flush |= self.view_depth(value) > MOST_VIEW_DEPTH || self.meets_write(value, false);
+            must_flush |= self.view_depth(value, false) > MOST_VIEW_DEPTH || self.meets_write(value, false);
         }
-        if must_flush {
+        if must_flush || (self.has_gradients && self.would_lose_gradient(py, values_of(inputs))?) {
             self.flush(py)?;
         }
         self.pending.place = Some(place);
         Ok(())
     }
 
-    fn view_depth(&self, value: ValueId) -> u8 {
+    pub(super) fn view_depth(&self, value: ValueId, is_shifted: bool) -> u8 {
         let base = &self.values[self.base(value)];
-        let is_computed =
-            base.node.is_some_and(|node| !matches!(self.pending.graph[node].source, fuselane_graph::Source::Input(_)));
-        base.view_depth + u8::from(is_computed && self.view(value).is_some())
-    }
-
-    pub(super) fn check_gradient(&mut self, py: Python<'_>, value: ValueId) -> PyResult<()> {
-        if self.requires_grad(value) && self.consult(torch_setting(py, intern!(py, "is_grad_enabled"))?)?.is_truthy()? {
-            return Err(GradientError::new_err(
-                "a tensor requires a gradient, and fuselane does not compute gradients. \
-                 Call the function under torch.no_grad(), or detach the tensor.",
-            ));
-        }
-        self.check_visible_to_autograd(py, value)
-    }
-
-    /// A custom `autograd.Function` turns gradients off in its `forward`, and cannot attach its own to a proxy.
-    pub fn check_visible_to_autograd(&self, py: Python<'_>, value: ValueId) -> PyResult<()> {
-        if self.had_gradients
-            && self.requires_grad(value)
-            && torch_setting(py, intern!(py, "is_in_custom_forward"))?.call0()?.is_truthy()?
-        {
-            return Err(GradientError::new_err(
-                "a tensor that requires a gradient reaches an autograd.Function inside a fused function",
-            ));
-        }
-        Ok(())
+        let is_computed = || base.node.is_some_and(|node| !matches!(self.pending.graph[node].source, Source::Input(_)));
+        let selects = |transform: &super::Transform| matches!(transform, super::Transform::View(_));
+        base.view_depth + u8::from((is_shifted || self.transforms(value).iter().any(selects)) && is_computed())
     }
 
     pub(super) fn operand(&mut self, py: Python<'_>, input: Input) -> PyResult<Operand> {
-        Ok(match input {
-            Input::Value(value) => self.read(py, value)?.into(),
-            Input::Number(number) => number.into(),
-            Input::Scalar(number, dtype) => self.pending.graph.scalar(number, dtype).map_err(from_graph)?.into(),
-            Input::Absent => Operand::Absent,
-        })
+        let graph = match input {
+            Input::Value(value) => {
+                let node = self.read(py, value)?;
+                if !self.requires_grad(value) || self.is_tracked(py, value)? {
+                    return Ok(node.into());
+                }
+                self.pending.graph.apply(Dialect::default(), Op::Detach, &[node.into()])
+            }
+            Input::Number(number) => return Ok(number.into()),
+            Input::Scalar(number, dtype) => self.pending.graph.converted(number.into(), dtype),
+            Input::Absent => return Ok(Operand::Absent),
+        };
+        graph.map(Operand::from).map_err(from_graph)
     }
 
     /// The node of a value's current content.
-    fn read(&mut self, py: Python<'_>, value: ValueId) -> PyResult<NodeId> {
+    pub(super) fn read(&mut self, py: Python<'_>, value: ValueId) -> PyResult<NodeId> {
         if let Some(node) = self.values[value].node.filter(|_| self.pending.writes.is_empty()) {
             return Ok(node);
         }
-        let (base, view) = (self.base(value), self.view(value).cloned());
-        if let Some(write) = self.pending.writes.iter().find(|write| write.base == base && write.view == view) {
+        let (base, transforms) = (self.base(value), self.transforms(value).to_vec());
+        if let Some(write) =
+            self.pending.writes.iter().find(|write| write.base == base && self.transforms(write.target) == transforms)
+        {
             return Ok(write.node);
         }
         let node = self.values[base].node.map_or_else(|| self.load(py, base), Ok)?;
-        view.map_or(Ok(node), |view| self.pending.graph.view(node, view).map_err(from_graph))
+        transforms
+            .iter()
+            .try_fold(node, |node, transform| transform.read(&mut self.pending.graph, node))
+            .map_err(from_graph)
     }
 
     /// Makes a base's array an input of the graph.
@@ -176,7 +205,7 @@ impl Trace {
         if is_copied {
             let library = Library::get(py, memory.place.kind)?;
             let copy = library.adapter.bind(py).call_method1(intern!(py, "copy"), (object,))?;
-            let memory = crate::host::memory_of(&copy)?
+            let memory = memory_of(&copy)?
                 .filter(|copy| (copy.layout.dtype, &copy.layout.shape) == (layout.dtype, &layout.shape));
             let memory = memory.ok_or_else(|| Unfusable::new_err("an array changed its shape or type"))?;
             let holder = self.add_array(copy.unbind(), memory, false);
@@ -186,6 +215,9 @@ impl Trace {
             self.pending.is_urgent |= self.is_volatile(base);
         }
         let node = self.pending.graph.input(layout.dtype, &layout.shape);
+        if self.slot(slot).memory.requires_grad {
+            self.pending.sources.push(self.pending.inputs.len());
+        }
         self.pending.inputs.push(slot);
         if !self.is_replayable {
             let version = self.slot(slot).version(py);
@@ -200,7 +232,8 @@ impl Trace {
 
     /// Only an integer or bool array can bring torch's default float type into play.
     fn dialect(&mut self, py: Python<'_>, place: Place, operands: &[Operand]) -> PyResult<Dialect> {
-        let is_whole = |operand: &Operand| matches!(*operand, Operand::Node(node) if self.pending.graph[node].dtype.kind() != TypeKind::Float);
+        let is_whole =
+            |operand: &Operand| matches!(*operand, Operand::Node(node) if !self.pending.graph[node].dtype.is_inexact());
         if place.kind != Kind::Torch {
             return Ok(Dialect::NumPy);
         } else if !operands.iter().any(is_whole) {
@@ -213,28 +246,44 @@ impl Trace {
 
     /// Under CUDA autocast, torch computes these operations of half floats in float32, and returns that.
     fn autocast(&mut self, py: Python<'_>, place: Place, op: Op, operands: &mut [Operand]) -> PyResult<()> {
-        let operand = match (op, &mut *operands) {
-            _ if place.kind != Kind::Torch || place.gpu.is_none() => return Ok(()),
-            (Op::Exp | Op::Expm1 | Op::Rsqrt | Op::Reciprocal | Op::Square | Op::Pow, [Operand::Node(node), ..]) => {
-                node
-            }
-            // `number / tensor` is a reciprocal.
-            (Op::Div, [Operand::Number(_), Operand::Node(node)]) => node,
-            _ => return Ok(()),
-        };
-        if self.pending.graph[*operand].dtype.size() == 2
-            && self.consult(torch_setting(py, intern!(py, "is_autocasting"))?)?.is_truthy()?
+        use Op::*;
+        let widens = matches!(
+            op,
+            Exp | Expm1
+                | Log
+                | Log2
+                | Log10
+                | Log1p
+                | Rsqrt
+                | Reciprocal
+                | Square
+                | Pow
+                | Asin
+                | Acos
+                | Tan
+                | Sinh
+                | Cosh
+                | Softplus
+        );
+        // `number / tensor` is a reciprocal.
+        if place.kind != Kind::Torch
+            || place.gpu.is_none()
+            || !(widens || matches!((op, &*operands), (Div, [Operand::Number(_), _])))
         {
-            *operand = self.pending.graph.cast(*operand, DType::Float32);
+            return Ok(());
+        }
+        for operand in operands {
+            if let Operand::Node(node) = operand
+                && matches!(self.pending.graph[*node].dtype, DType::Float16 | DType::BFloat16)
+                && self.consult(torch_setting(py, intern!(py, "is_autocasting"))?)?.is_truthy()?
+            {
+                *node = self.pending.graph.cast(*node, DType::Float32);
+            }
         }
         Ok(())
     }
 }
 
-fn values_of(inputs: &[Input]) -> impl Iterator<Item = ValueId> {
+fn values_of(inputs: &[Input]) -> impl Iterator<Item = ValueId> + Clone {
     inputs.iter().filter_map(|input| if let Input::Value(value) = *input { Some(value) } else { None })
-}
-
-fn torch_setting<'py>(py: Python<'py>, name: &Bound<'py, pyo3::types::PyString>) -> PyResult<Bound<'py, PyAny>> {
-    Library::get(py, Kind::Torch)?.adapter.bind(py).getattr(name)
 }

@@ -1,11 +1,16 @@
 //! Writes into arrays: in-place operations, slice assignment and `out=`.
 
-use fuselane_graph::{Operand, View};
+use fuselane_graph::{Op, Operand, View};
+use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::{Input, Trace, ValueId, Write};
+use super::transform::locate;
+use super::{Input, Trace, Transform, ValueId, Write};
 use crate::errors::{DTypeError, DeviceError, OutputError, ShapeError, Unfusable, from_engine, from_graph};
 use crate::host::Kind;
+
+/// A value that is not in memory yet takes this many writes to its parts. Each cuts its kernel into more pieces.
+const MOST_REPLACEMENTS: u8 = 8;
 
 /// How closely a value must match the array that it is written to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,7 +26,7 @@ pub enum Fit {
 impl Trace {
     /// Whether reading or writing `value` could clash with a pending write.
     pub(super) fn meets_write(&mut self, value: ValueId, is_writing: bool) -> bool {
-        let (base, view) = (self.base(value), self.view(value));
+        let (base, view) = (self.base(value), self.transforms(value));
         let Some(array) = self.array(value).filter(|_| !self.written.is_empty()) else { return false };
         let is_another = |&slot: &usize| Some(slot) != self.values[base].slot;
         let depends_on_overlap = self.written.iter().any(is_another);
@@ -29,8 +34,9 @@ impl Trace {
             self.pending.writes.iter().filter(|write| write.base != base).filter_map(|write| self.array(write.base));
         let overlaps = others.any(|other| other.memory.overlaps(&array.memory));
         // A view can be read from a write of the whole; nothing can be read from a write of another view.
-        let differs =
-            |write: &Write| write.base == base && write.view.as_ref() != view && (is_writing || write.view.is_some());
+        let differs = |write: &Write| {
+            write.base == base && self.transforms(write.target) != view && (is_writing || write.target != base)
+        };
         let clashes = overlaps || self.pending.writes.iter().any(differs);
         self.depends_on_overlap |= depends_on_overlap;
         self.is_replayable &= !overlaps;
@@ -52,34 +58,50 @@ impl Trace {
             }
             Err(error) => return Err(error),
         }
-        self.check_target(py, target, inputs[1], fit)?;
+        self.check_target(target, inputs[1], fit)?;
 
-        let (base, view) = (self.base(target), self.view(target).cloned());
-        // A part of a value can only be written once the value has memory.
-        if (view.is_some() && self.array(base).is_none()) || self.meets_write(target, true) {
+        let (base, is_tracked) = (self.base(target), self.tracks_write(py, target, inputs[1])?);
+        let part = match self.transforms(target) {
+            [Transform::View(view)] if self.values[base].replacements < MOST_REPLACEMENTS => {
+                Some(view.clone()).filter(|_| self.layout(target).is_some_and(|layout| layout.has_distinct_elements()))
+            }
+            _ => None,
+        };
+        // Other views can be written only once the base has memory. So can a write that autograd does not see.
+        let needs_memory = (target != base && part.is_none()) || (!is_tracked && self.requires_grad(base));
+        if (needs_memory && self.array(base).is_none()) || self.meets_write(target, true) {
             self.flush(py)?;
+            self.check_target(target, inputs[1], fit)?;
         }
         self.make_ready(py, place, &inputs[1..])?;
         let operand = self.operand(py, inputs[1])?;
-        let graph = &mut self.pending.graph;
-        let mut node = match operand {
-            Operand::Node(node) => graph.cast(node, dtype),
-            Operand::Number(number) => graph.scalar(number, dtype).map_err(from_graph)?,
-            Operand::Absent => return Err(Unfusable::new_err("None cannot be assigned")),
-        };
-        node = graph.broadcast(node, &shape).map_err(from_graph)?;
+        let (graph, slot) = (&mut self.pending.graph, self.values[base].slot);
+        if operand == Operand::Absent {
+            return Err(Unfusable::new_err("None cannot be assigned"));
+        }
+        let mut node =
+            graph.converted(operand, dtype).and_then(|node| graph.broadcast(node, &shape)).map_err(from_graph)?;
+        if let Some(old) = self.values[base].node.filter(|_| slot.is_none()) {
+            node = match &part {
+                Some(view) => graph.replace(old, view, node),
+                None => graph.fill(old, node),
+            }
+            .map_err(from_graph)?;
+            self.values[base].replacements += u8::from(part.is_some());
+        }
 
-        if view.is_none() {
-            self.values[base].view_depth =
-                if let Input::Value(source) = inputs[1] { self.values[self.base(source)].view_depth } else { 0 };
+        if target == base || slot.is_none() {
+            let inherited = if let Input::Value(source) = inputs[1] { self.view_depth(source, false) } else { 0 };
+            self.values[base].view_depth = inherited.max(if target == base { 0 } else { self.values[base].view_depth });
             if self.values[base].node.replace(node).is_none() {
                 self.pending.values.push(base);
             }
         }
-        if let Some(slot) = self.values[base].slot {
+        if let Some(slot) = slot {
             self.pending.writes.retain(|write| write.base != base);
-            self.pending.writes.push(Write { base, view, node });
+            self.pending.writes.push(Write { base, target, node, is_tracked });
             self.pending.is_urgent |= self.is_volatile(base);
+            self.is_replayable &= !is_tracked;
             if !self.written.contains(&slot) {
                 self.written.push(slot);
             }
@@ -87,13 +109,31 @@ impl Trace {
         self.flush_if_urgent(py)
     }
 
+    /// Whether autograd records a write. The library gets those that it forbids, or that start a new history.
+    fn tracks_write(&mut self, py: Python<'_>, target: ValueId, source: Input) -> PyResult<bool> {
+        let is_from_tracked = if let Input::Value(source) = source { self.is_tracked(py, source)? } else { false };
+        if !(self.is_tracked(py, target)? || (is_from_tracked && self.values[target].dtype.is_inexact())) {
+            return Ok(false);
+        }
+        let is_leaf = |array: &super::Array| {
+            crate::autograd::helper(py, intern!(py, "is_protected"))?.call1((&array.object,))?.is_truthy()
+        };
+        if self.transforms(target).iter().any(Transform::stops_gradients)
+            || self.array(target).map_or(Ok(false), is_leaf)?
+        {
+            return Err(Unfusable::new_err("it writes to a leaf that requires a gradient, or to a detached view"));
+        }
+        Ok(true)
+    }
+
     /// Refuses a write before anything has run for it.
-    fn check_target(&mut self, py: Python<'_>, target: ValueId, source: Input, fit: Fit) -> PyResult<()> {
-        self.check_gradient(py, target)?;
+    fn check_target(&self, target: ValueId, source: Input, fit: Fit) -> PyResult<()> {
         let (to, place) = (&self.values[target], self.values[target].place);
-        if let Some(array) = self.array(target) {
-            let layout =
-                self.view(target).map_or_else(|| array.memory.layout.clone(), |view| array.memory.layout.view(view).1);
+        if self.transforms(target).contains(&Transform::Apply(Op::Conj)) {
+            return Err(Unfusable::new_err("it writes through a conjugate view"));
+        } else if let Some(array) = self.array(target) {
+            let located = locate(&array.memory.layout, self.transforms(target));
+            let (_, layout) = located.ok_or_else(|| Unfusable::new_err("the target may be a copy"))?;
             if array.memory.is_read_only {
                 return Err(OutputError::new_err("the output array is read-only"));
             } else if !layout.has_distinct_elements() {

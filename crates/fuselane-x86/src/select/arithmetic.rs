@@ -23,6 +23,13 @@ impl Selector<'_> {
                     self.broadcast(Address { base: Base::Arguments, index: None, offset: 8 * i64::from(word) }, width);
                 self.repeated(reg, ty)
             }
+            Op::Splat(value) if self.kernel.type_of(value).lanes > 1 => {
+                self.parts(value).into_iter().cycle().take(self.part_count(ty.lanes, width)).collect()
+            }
+            Op::Extract(first, a) => {
+                self.parts(a)[self.part_count(first, width)..][..self.part_count(ty.lanes, width)].into()
+            }
+            Op::SwapLanes(distance, a) => self.swap_lanes(self.parts(a), u64::from(distance) << width as u64),
             Op::Splat(value) if !is_mask => {
                 let reg = self.splat(self.parts(value)[0], width);
                 self.repeated(reg, ty)
@@ -51,8 +58,19 @@ impl Selector<'_> {
                 self.each([self.parts(a)], |this, [a]| this.widen_bf16(a, is_loaded))
             }
             Op::Narrow(Half::BF16, a) => self.each([self.parts(a)], |this, [a]| this.narrow_bf16(a)),
+            Op::Alternate(first, a) => {
+                self.join(&self.parts(a), |this, low, high| this.alternate(width, first, low, high))
+            }
+            Op::Interleave(a, b) => {
+                let pairs = self.parts(a).into_iter().zip(self.parts(b));
+                pairs.flat_map(|(a, b)| self.interleave(width, a, b)).collect()
+            }
+            Op::Clock(after) => {
+                let reg = self.clock(after);
+                self.repeated(reg, ty)
+            }
             Op::Load(access) => self.load(access, ty)?,
-            Op::Splat(_) | Op::Any(_) | Op::Worker | Op::Group => return None,
+            Op::Splat(_) | Op::Any(_) | Op::Worker | Op::Group | Op::SwapWorkers(..) => return None,
         };
         Some((parts, width))
     }
@@ -100,6 +118,12 @@ impl Selector<'_> {
             }
             Unary::Abs => self.emit(self.code(op::ABS, width), full, &[ReadAnywhere(a, full)]),
             Unary::Sqrt => self.emit(self.code(op::SQRT, width), full, &[ReadAnywhere(a, full)]),
+            Unary::Round | Unary::Floor | Unary::Ceil | Unary::Trunc => {
+                const QUIET: u8 = 8;
+                let mode =
+                    [Unary::Round, Unary::Floor, Unary::Ceil].iter().position(|&mode| mode == unary).unwrap_or(3);
+                self.emit(self.code(op::ROUND, width), full, &[ReadAnywhere(a, full), Imm8(QUIET | mode as u8)])
+            }
             Unary::Not if scalar == Scalar::Bool && self.is_avx512() => {
                 self.emit(Code::VEX_Knotw_kr_kr, View::Mask, &[Read(a, View::Mask)])
             }
@@ -124,6 +148,7 @@ impl Selector<'_> {
         let by_constant = match binary {
             Binary::ShiftLeft => Some(op::LEFT_BY),
             Binary::ShiftRight => Some(op::RIGHT_BY),
+            Binary::ShiftRightSigned => Some(op::SIGNED_RIGHT_BY),
             _ => None,
         };
         if let Some((opcodes, amount)) = by_constant.zip(self.constant_bits(b)) {
@@ -150,9 +175,27 @@ impl Selector<'_> {
             Binary::ShiftLeft => op::LEFT,
             Binary::ShiftRight => op::RIGHT,
             Binary::Scale => op::SCALE,
-            Binary::MulHigh => return None,
+            Binary::ShiftRightSigned => op::SIGNED_RIGHT,
+            Binary::MulHigh => return Some(self.each(operands, |this, [a, b]| this.multiply_high(a, b))),
         };
         Some(self.each(operands, |this, [a, b]| this.two(opcodes, width, a, b)))
+    }
+
+    /// For 32-bit lanes. The processor multiplies only the even ones in full.
+    fn multiply_high(&mut self, a: Reg, b: Reg) -> Reg {
+        let width = Width::Double;
+        let even = self.two(op::MUL_LOW_HALVES, width, a, b);
+        let [a, b] = [a, b].map(|x| self.shift_by(op::RIGHT_BY, width, x, 32));
+        let odd = self.two(op::MUL_LOW_HALVES, width, a, b);
+        if self.is_avx512() {
+            return self.permute_two(Width::Single, even, odd, |lane| (lane | 1) + 16 * (lane % 2));
+        }
+        let even = self.shift_by(op::RIGHT_BY, width, even, 32);
+        self.emit(
+            Code::VEX_Vpblendd_ymm_ymm_ymmm256_imm8,
+            View::Ymm,
+            &[Read(even, View::Ymm), ReadAnywhere(odd, View::Ymm), Imm8(0xaa)],
+        )
     }
 
     fn multiply_by_halves(&mut self, a: Reg, b: Reg) -> Reg {

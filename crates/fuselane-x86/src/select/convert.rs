@@ -22,9 +22,8 @@ impl Selector<'_> {
             (F32, F64) => self.pick(EVEX_Vcvtps2pd_zmm_k1z_ymmm256b32_sae, VEX_Vcvtps2pd_ymm_xmmm128),
             (F64, I32) => self.pick(EVEX_Vcvttpd2dq_ymm_k1z_zmmm512b64_sae, VEX_Vcvttpd2dq_xmm_ymmm256),
             (F64, F32) => self.pick(EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er, VEX_Vcvtpd2ps_xmm_ymmm256),
-            (I64, I32) if !self.is_avx512() => return self.join(&parts, Self::low_halves),
+            (I64, I32) => return self.join(&parts, |this, low, high| this.alternate(Width::Single, 0, low, high)),
             // For AVX2, legalization has replaced the rest.
-            (I64, I32) => EVEX_Vpmovqd_ymmm256_k1z_zmm,
             (I64, F32) => EVEX_Vcvtqq2ps_ymm_k1z_zmmm512b64_er,
             (I64, F64) => EVEX_Vcvtqq2pd_zmm_k1z_zmmm512b64_er,
             (F32, I64) => EVEX_Vcvttps2qq_zmm_k1z_ymmm256b32_sae,
@@ -56,17 +55,9 @@ impl Selector<'_> {
         parts.into_iter().zip(uppers).flat_map(|(low, high)| [low, high]).collect()
     }
 
-    fn join(&mut self, parts: &Parts, combine: impl Fn(&mut Self, Reg, Reg) -> Reg) -> Parts {
+    pub(super) fn join(&mut self, parts: &Parts, combine: impl Fn(&mut Self, Reg, Reg) -> Reg) -> Parts {
         let halves = [0, 1].map(|first| parts.iter().copied().skip(first).step_by(2).collect());
         self.each(halves, |this, [low, high]| combine(this, low, high))
-    }
-
-    /// The low 32 bits of each 64-bit lane of two AVX2 registers.
-    fn low_halves(&mut self, low: Reg, high: Reg) -> Reg {
-        let ymm = View::Ymm;
-        let evens = [Read(low, ymm), ReadAnywhere(high, ymm), Imm8(0b10_00_10_00)];
-        let mixed = self.emit(VEX_Vshufps_ymm_ymm_ymmm256_imm8, ymm, &evens);
-        self.emit(VEX_Vpermq_ymm_ymmm256_imm8, ymm, &[Read(mixed, ymm), Imm8(0b11_01_10_00)])
     }
 
     /// The parts of a value for use on lanes of `width`. Only a mask can have another width.

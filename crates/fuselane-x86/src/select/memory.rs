@@ -10,7 +10,7 @@ use crate::machine::{Address, Base, Reg, View};
 impl Selector<'_> {
     /// The address of the first lane.
     pub(super) fn address(&self, access: Access) -> Option<Address> {
-        if access.pattern == Pattern::Indexed || self.kernel.type_of(access.index).scalar != Scalar::I64 {
+        if self.kernel.type_of(access.index) != Type::uniform(Scalar::I64) {
             return None;
         }
         let (base, offset) = match access.space {

@@ -1,9 +1,11 @@
 //! Chooses x86 instructions for a legalized kernel.
 
 mod arithmetic;
+mod clock;
 mod convert;
 mod memory;
 mod opcodes;
+mod shuffle;
 mod uniform;
 
 use fuselane_ir::{Kernel, Op, Scalar, Statement, Type, Value};
@@ -118,6 +120,7 @@ impl Selector<'_> {
                 self.function.items.push(Item::Exit { repeat });
             }
             Statement::Barrier => {}
+            Statement::Print(_) => return None,
         }
         Some(())
     }

@@ -42,7 +42,7 @@ opcodes! {
         VEX_Vpsubd_ymm_ymm_ymmm256 VEX_Vpsubq_ymm_ymm_ymmm256;
     MUL: EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32 EVEX_Vpmullq_zmm_k1z_zmm_zmmm512b64
         VEX_Vpmulld_ymm_ymm_ymmm256 INVALID;
-    MUL_LOW_HALVES: INVALID INVALID INVALID VEX_Vpmuludq_ymm_ymm_ymmm256;
+    MUL_LOW_HALVES: INVALID EVEX_Vpmuludq_zmm_k1z_zmm_zmmm512b64 INVALID VEX_Vpmuludq_ymm_ymm_ymmm256;
     MIN: EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32 EVEX_Vpminsq_zmm_k1z_zmm_zmmm512b64
         VEX_Vpminsd_ymm_ymm_ymmm256 INVALID;
     MAX: EVEX_Vpmaxsd_zmm_k1z_zmm_zmmm512b32 EVEX_Vpmaxsq_zmm_k1z_zmm_zmmm512b64
@@ -58,6 +58,15 @@ opcodes! {
         VEX_Vpsllvd_ymm_ymm_ymmm256 VEX_Vpsllvq_ymm_ymm_ymmm256;
     RIGHT: EVEX_Vpsrlvd_zmm_k1z_zmm_zmmm512b32 EVEX_Vpsrlvq_zmm_k1z_zmm_zmmm512b64
         VEX_Vpsrlvd_ymm_ymm_ymmm256 VEX_Vpsrlvq_ymm_ymm_ymmm256;
+    SIGNED_RIGHT: EVEX_Vpsravd_zmm_k1z_zmm_zmmm512b32 EVEX_Vpsravq_zmm_k1z_zmm_zmmm512b64
+        VEX_Vpsravd_ymm_ymm_ymmm256 INVALID;
+    SIGNED_RIGHT_BY: EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8 EVEX_Vpsraq_zmm_k1z_zmmm512b64_imm8
+        VEX_Vpsrad_ymm_ymm_imm8 INVALID;
+    ROUND: EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae EVEX_Vrndscalepd_zmm_k1z_zmmm512b64_imm8_sae
+        VEX_Vroundps_ymm_ymmm256_imm8 VEX_Vroundpd_ymm_ymmm256_imm8;
+    PERMUTE_TWO: EVEX_Vpermt2d_zmm_k1z_zmm_zmmm512b32 EVEX_Vpermt2q_zmm_k1z_zmm_zmmm512b64 INVALID INVALID;
+    UNPACK_LOW: INVALID INVALID VEX_Vpunpckldq_ymm_ymm_ymmm256 VEX_Vpunpcklqdq_ymm_ymm_ymmm256;
+    UNPACK_HIGH: INVALID INVALID VEX_Vpunpckhdq_ymm_ymm_ymmm256 VEX_Vpunpckhqdq_ymm_ymm_ymmm256;
     LEFT_BY: EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8 EVEX_Vpsllq_zmm_k1z_zmmm512b64_imm8
         VEX_Vpslld_ymm_ymm_imm8 VEX_Vpsllq_ymm_ymm_imm8;
     RIGHT_BY: EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8 EVEX_Vpsrlq_zmm_k1z_zmmm512b64_imm8
@@ -71,6 +80,7 @@ opcodes! {
     BROADCAST: EVEX_Vpbroadcastd_zmm_k1z_xmmm32 EVEX_Vpbroadcastq_zmm_k1z_xmmm64
         VEX_Vpbroadcastd_ymm_xmmm32 VEX_Vpbroadcastq_ymm_xmmm64;
     FROM_GENERAL: EVEX_Vpbroadcastd_zmm_k1z_r32 EVEX_Vpbroadcastq_zmm_k1z_r64 VEX_Vmovd_xmm_rm32 VEX_Vmovq_xmm_rm64;
+    TO_GENERAL: EVEX_Vmovd_rm32_xmm EVEX_Vmovq_rm64_xmm VEX_Vmovd_rm32_xmm VEX_Vmovq_rm64_xmm;
     LOAD: EVEX_Vmovups_zmm_k1z_zmmm512 EVEX_Vmovupd_zmm_k1z_zmmm512 VEX_Vmovups_ymm_ymmm256 VEX_Vmovupd_ymm_ymmm256;
     STORE: EVEX_Vmovups_zmmm512_k1z_zmm EVEX_Vmovupd_zmmm512_k1z_zmm VEX_Vmovups_ymmm256_ymm VEX_Vmovupd_ymmm256_ymm;
     MASKED_LOAD: INVALID INVALID VEX_Vpmaskmovd_ymm_ymm_m256 VEX_Vpmaskmovq_ymm_ymm_m256;

@@ -18,6 +18,10 @@ impl Selector<'_> {
         let reg = match operation {
             // A comparison is made where a region branches on it.
             Op::Compare(..) | Op::Any(_) => return Some(Parts::new()),
+            Op::Extract(0, value) => {
+                let (width, part) = (Width::of(scalar), self.parts(value)[0]);
+                self.emit(self.code(super::opcodes::TO_GENERAL, width), width.general(), &[Read(part, View::Xmm)])
+            }
             _ if !scalar.is_integer() => return None,
             Op::Constant(bits) => {
                 let home = self.pooled([bits; 8]);
@@ -33,6 +37,11 @@ impl Selector<'_> {
                     Binary::Add => self.second_operand(b, Add_rm64_imm32, Add_r64_rm64),
                     Binary::Sub => self.second_operand(b, Sub_rm64_imm32, Sub_r64_rm64),
                     Binary::Mul => (Imul_r64_rm64, ReadAnywhere(self.parts(b)[0], View::Qword)),
+                    Binary::Min => {
+                        let other = ReadAnywhere(self.parts(b)[0], View::Qword);
+                        self.push(Cmp_r64_rm64, [Read(self.parts(a)[0], View::Qword), other], None);
+                        (Cmovg_r64_rm64, other)
+                    }
                     _ => return None,
                 };
                 self.update(code, View::Qword, self.parts(a)[0], &[source], None)

@@ -4,27 +4,24 @@ use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use fuselane_graph::Formula;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::Result;
 use crate::stats::COMPILES;
-use crate::{Backend, Result};
 
-pub type Key<Class> = (Formula, Class, Backend);
-
-pub struct KernelCache<Class, Code> {
-    entries: Mutex<FxHashMap<Key<Class>, Arc<Code>>>,
+pub struct KernelCache<Key, Code> {
+    entries: Mutex<FxHashMap<Key, Arc<Code>>>,
     capacity: usize,
 }
 
-impl<Class: Clone + Eq + Hash, Code> KernelCache<Class, Code> {
+impl<Key: Clone + Eq + Hash, Code> KernelCache<Key, Code> {
     /// When `capacity` is reached, the kernels that no program holds are dropped.
     pub const fn new(capacity: usize) -> Self {
         Self { entries: Mutex::new(FxHashMap::with_hasher(FxBuildHasher)), capacity }
     }
 
     /// Compiles without the lock, so that no thread waits for another's kernel.
-    pub fn get(&self, key: &Key<Class>, compile: impl FnOnce() -> Result<Code>) -> Result<Arc<Code>> {
+    pub fn get(&self, key: &Key, compile: impl FnOnce() -> Result<Code>) -> Result<Arc<Code>> {
         let entries = || self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(code) = entries().get(key) {
             return Ok(code.clone());

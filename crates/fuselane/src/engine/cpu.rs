@@ -4,14 +4,15 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fuselane_graph::{DType, Formula, Op, Shape, Step, Strides};
+use fuselane_graph::{DType, Effect, Formula, Op, Shape, Step, Strides};
 use fuselane_ir::{Interpreter, Kernel};
-use fuselane_lower::Domain;
-use fuselane_lower::cpu::{self, Class, Route, Tiling, VectorUnit, word};
+use fuselane_lower::cpu::{self, Class, Route, Schedule, Tiling, VectorUnit, word};
+use fuselane_lower::{Stage, Walk};
 use fuselane_x86::Executable;
 use smallvec::SmallVec;
 
-use super::cache::{KernelCache, Key};
+use super::cache::KernelCache;
+use super::kernel::address;
 use super::staging::{self, Side};
 use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
@@ -22,7 +23,9 @@ const LINE: usize = 64;
 /// How many bytes ahead a kernel prefetches.
 const LEAD: usize = 2048;
 
-static KERNELS: KernelCache<Class, Code> = KernelCache::new(4096);
+type Key = (Formula, Class, Backend);
+
+static KERNELS: KernelCache<Key, Code> = KernelCache::new(4096);
 
 type Words = SmallVec<[u64; 32]>;
 
@@ -44,7 +47,7 @@ impl Code {
     }
 }
 
-fn lower((formula, class, backend): &Key<Class>) -> Kernel {
+fn lower((formula, class, backend): &Key) -> Kernel {
     let unit = match backend.isa() {
         Some(isa) => VectorUnit { lanes: isa.register_lanes(), registers: isa.registers() },
         None => VectorUnit { lanes: 32, registers: usize::MAX },
@@ -59,8 +62,11 @@ pub fn warm_up() {
         return;
     };
     let steps = [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
-    let formula = Formula { steps: steps.into(), results: vec![1] };
-    drop(fuselane_x86::compile(&lower(&(formula, Class { reads: vec![Route::Direct] }, backend)), isa));
+    let formula = Formula { steps: steps.into(), results: vec![1], ..Formula::default() };
+    drop(fuselane_x86::compile(
+        &lower(&(formula, Class { schedule: Schedule::Map, reads: vec![Route::Direct] }, backend)),
+        isa,
+    ));
 }
 
 /// A staged operand's buffer.
@@ -71,12 +77,30 @@ struct Buffer {
     strides: Strides,
 }
 
+impl Buffer {
+    /// A buffer at `offset`, and its end. An operand that all rows share takes only one.
+    fn new(tiling: &Tiling, operand: usize, offset: usize) -> (Self, usize) {
+        let (Tiling { tile, rows, .. }, walk) = (tiling, &tiling.domain.operands[operand]);
+        let (mut strides, mut bytes) = (Strides::from_elem(0, tile.len()), walk.size());
+        for dim in (0..tile.len()).rev().filter(|dim| !(rows.contains(dim) && walk.is_still(rows.clone()))) {
+            // An odd number of lines from row to row spreads a column over all the cache's sets.
+            bytes = if rows.contains(&dim) && dim + 1 == rows.end { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
+            strides[dim] = bytes as isize;
+            bytes *= tile[dim];
+        }
+        (Self { operand, offset, strides }, offset + bytes.next_multiple_of(LINE))
+    }
+}
+
 pub struct CpuLaunch {
-    key: Key<Class>,
+    pub stage: Stage,
+    key: Key,
     code: Arc<Code>,
     tiling: Tiling,
     counts: Shape,
     tiles: usize,
+    /// For each operand, the distance from tile to tile along each dimension.
+    jumps: Vec<Strides>,
     buffers: Vec<Buffer>,
     scratch_bytes: usize,
     /// One run of the kernel can cover the whole domain.
@@ -87,78 +111,75 @@ pub struct CpuLaunch {
 }
 
 impl CpuLaunch {
-    pub fn new(formula: Formula, domain: Domain, scalars: usize, backend: Backend) -> Result<Self> {
-        let nanos = cpu::nanos_per_element(&formula) * domain.count() as f64;
-        let nanos = nanos * if backend == Backend::Portable { 50.0 } else { 1.0 };
-        let tiling = Tiling::new(domain, nanos >= LEAST_SHARED_NANOS);
-        let key = (formula, tiling.class(), backend);
+    pub fn new(stage: Stage, backend: Backend) -> Result<Self> {
+        // Only the interpreter prints, and one thread keeps the lines in order.
+        let prints = stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(Effect::Print(_), _)));
+        let backend = if prints { Backend::Portable } else { backend };
+        let slowness = if backend == Backend::Portable { 50.0 } else { 1.0 };
+        let nanos =
+            if prints { 0.0 } else { slowness * cpu::nanos_per_element(&stage.formula) * stage.domain.count() as f64 };
+        let tiling = Tiling::new(&stage, nanos >= LEAST_SHARED_NANOS);
+        let key = (stage.formula.clone(), tiling.class(), backend);
         let code = KERNELS.get(&key, || match backend.isa() {
             Some(isa) => Ok(Code::Native(fuselane_x86::compile(&lower(&key), isa)?)),
             None => Ok(Code::Interpreted(Interpreter::new(lower(&key)))),
         })?;
 
-        let Tiling { domain, tile, routes, joins_rows } = &tiling;
-        let rows = domain.rank() - 2;
-        let mut template = Words::from_elem(0, word::scalar(routes.len(), scalars));
-        let (mut buffers, mut scratch_bytes) = (Vec::new(), 0);
+        let (Tiling { domain, tile, routes, rows, reduced, .. }, counts) = (&tiling, tiling.counts());
+        let mut template = Words::from_elem(0, word::scalar(routes.len(), stage.scalars.len()));
+        let (mut buffers, mut scratch_bytes) = (Vec::<Buffer>::new(), 0);
         for (operand, walk) in domain.operands.iter().enumerate() {
-            let mut pitch = walk.strides[rows];
+            let mut strides = &walk.strides;
             if routes[operand] == Route::Staged {
-                let mut strides = Strides::from_elem(0, tile.len());
-                let mut bytes = walk.size;
-                for dim in (0..tile.len()).rev() {
-                    // An odd number of lines from row to row spreads a column over all the cache's sets.
-                    bytes = if dim == rows && !joins_rows { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
-                    strides[dim] = bytes as isize;
-                    bytes *= tile[dim];
-                }
-                pitch = strides[rows];
-                buffers.push(Buffer { operand, offset: scratch_bytes, strides });
-                scratch_bytes += bytes.next_multiple_of(LINE);
+                let buffer;
+                (buffer, scratch_bytes) = Buffer::new(&tiling, operand, scratch_bytes);
+                buffers.push(buffer);
+                strides = &buffers[buffers.len() - 1].strides;
             }
+            let pitch = rows.clone().last().map_or(0, |dim| strides[dim]);
             template[word::pitch(operand)] = pitch as u64;
-            let row_bytes = tile[rows + 1] * walk.size;
-            template[word::lead(operand)] = match routes[operand] {
-                Route::Repeated => 0,
-                Route::Staged => LEAD as isize / 2,
-                // What follows a short row in memory is not what comes next.
-                _ if !joins_rows && tile[rows] > 1 && row_bytes <= 2 * LEAD => {
-                    pitch * LEAD.div_ceil(row_bytes) as isize
-                }
-                _ => LEAD as isize,
-            } as u64;
+            template[word::lead(operand)] = lead(&tiling, operand, pitch) as u64;
         }
-        set_extents(&mut template, &domain.extents, *joins_rows);
-        let counts = tiling.counts();
-        let is_one_block = buffers.is_empty() && counts[..rows].iter().all(|&count| count == 1) && !joins_rows;
-        let nanos = nanos * (1 + buffers.len()) as f64;
+        set_extents(&mut template, &domain.extents, rows);
+        let jumps_of = |walk: &Walk| {
+            let chunks_after =
+                |dim: usize| if reduced.contains(&dim) { counts[dim + 1..reduced.end].iter().product() } else { 0 };
+            (0..tile.len())
+                .map(|dim| walk.strides[dim] * tile[dim] as isize + walk.chunk_stride * chunks_after(dim) as isize)
+                .collect()
+        };
         Ok(Self {
+            is_one_block: buffers.is_empty()
+                && counts[..rows.start].iter().all(|&count| count == 1)
+                && !stage.is_partial,
+            nanos: nanos * (1 + buffers.len()) as f64,
+            jumps: domain.operands.iter().map(jumps_of).collect(),
+            tiles: counts.iter().product(),
+            stage,
             key,
             code,
-            tiles: counts.iter().product(),
             counts,
             tiling,
             buffers,
             scratch_bytes,
-            is_one_block,
             template,
-            nanos,
         })
     }
 
     /// # Safety
-    /// The operands must be valid at these addresses, with the layouts that the domain was made from.
+    /// The arrays must be valid at these addresses, with the layouts that the stage was planned for.
     #[inline]
-    pub unsafe fn run(
-        &self,
-        addresses: impl Iterator<Item = usize>,
-        scalars: impl Iterator<Item = u64>,
-        executor: &dyn Executor,
-    ) {
-        let mut words = Words::from_slice(&self.template);
+    pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], executor: &dyn Executor) {
+        let (mut words, operands) = (Words::from_slice(&self.template), &self.stage.domain.operands);
         let slots = &mut words[..];
-        addresses.enumerate().for_each(|(operand, address)| slots[word::address(operand)] = address as u64);
-        scalars.enumerate().for_each(|(number, scalar)| slots[word::scalar(self.tiling.routes.len(), number)] = scalar);
+        operands
+            .iter()
+            .enumerate()
+            .for_each(|(operand, walk)| slots[word::address(operand)] = address(walk, arrays) as u64);
+        slots[word::scalar(operands.len(), 0)..]
+            .iter_mut()
+            .zip(&self.stage.scalars)
+            .for_each(|(slot, &scalar)| *slot = scalars[scalar]);
         if self.is_one_block && (self.tiles == 1 || threads_for(executor, self.nanos) == 1) {
             // SAFETY: the template's extents are those of the whole domain.
             with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
@@ -169,7 +190,7 @@ impl CpuLaunch {
     }
 
     /// `origin` holds the addresses of the first tile.
-    unsafe fn run_tiles<'s>(&'s self, tiles: Range<usize>, origin: &[u64]) {
+    unsafe fn run_tiles(&self, tiles: Range<usize>, origin: &[u64]) {
         thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let mut scratch = Vec::new();
         if self.scratch_bytes > 0 {
@@ -177,8 +198,7 @@ impl CpuLaunch {
             scratch.reserve(self.scratch_bytes + LINE);
         }
         let scratch_start = (scratch.as_mut_ptr() as usize).next_multiple_of(LINE);
-
-        let Tiling { domain, joins_rows, .. } = &self.tiling;
+        let Tiling { domain, rows, .. } = &self.tiling;
         let (tile, sizes, counts) = (&self.tiling.tile[..], &domain.extents[..], &self.counts[..]);
         let mut state = (Words::from_slice(origin), self.counts.clone(), self.tiling.tile.clone());
         let (words, places, extents) = (&mut state.0[..], &mut state.1[..], &mut state.2[..]);
@@ -187,45 +207,52 @@ impl CpuLaunch {
             (rest, *place) = (rest / *place, rest % *place);
         }
         // Where each staged operand's tile lies. A buffer that holds that tile already is not filled again.
-        let mut homes: SmallVec<[usize; 8]> = SmallVec::from_elem(0, self.buffers.len());
+        let mut homes: SmallVec<[Option<usize>; 8]> = SmallVec::from_elem(None, self.buffers.len());
+
         for _ in tiles {
             for (dim, extent) in extents.iter_mut().enumerate() {
                 let fitting = tile[dim].min(sizes[dim] - places[dim] * tile[dim]);
                 if std::mem::replace(extent, fitting) != fitting {
-                    homes.fill(0);
+                    homes.fill(None);
                 }
             }
-            set_extents(words, extents, *joins_rows);
-            for (operand, walk) in domain.operands.iter().enumerate() {
-                let steps = places.iter().zip(tile).zip(&walk.strides[..]);
-                let offset: isize = steps.map(|((place, extent), stride)| (place * extent) as isize * stride).sum();
+            set_extents(words, extents, rows);
+            for (operand, jumps) in self.jumps.iter().enumerate() {
+                let offset: isize = places.iter().zip(jumps).map(|(&place, jump)| place as isize * jump).sum();
                 words[word::address(operand)] = origin[word::address(operand)].wrapping_add_signed(offset as i64);
             }
-            let sides = |Buffer { operand, offset, strides }: &'s Buffer, home: usize| {
+            let transfer = |Buffer { operand, offset, strides }: &Buffer, home: usize| {
                 let walk = &domain.operands[*operand];
-                (
-                    Side { address: scratch_start + offset, strides },
-                    Side { address: home, strides: &walk.strides },
-                    walk.size,
-                )
-            };
-            // SAFETY: the tile lies within the domain, and each buffer has room for a whole tile.
-            unsafe {
-                for (staged, home) in self.buffers.iter().zip(&mut homes[..]) {
-                    let (buffer, source, size) = sides(staged, words[word::address(staged.operand)] as usize);
-                    words[word::address(staged.operand)] = buffer.address as u64;
-                    if std::mem::replace(home, source.address) != source.address && staged.operand < domain.reads {
-                        staging::copy(buffer, source, extents, size);
+                let (buffer, home) =
+                    (Side { address: scratch_start + offset, strides }, Side { address: home, strides: &walk.strides });
+                let distinct: Shape = extents
+                    .iter()
+                    .zip(strides)
+                    .map(|(&extent, &stride)| if stride == 0 { 1 } else { extent })
+                    .collect();
+                // SAFETY: the tile lies within the domain, and the buffer has room for a whole tile.
+                unsafe {
+                    match *operand < domain.reads {
+                        true if walk.is_counter() => staging::count(buffer, home, &distinct, walk.size()),
+                        true => staging::copy(buffer, home, &distinct, walk.size()),
+                        false => staging::copy(home, buffer, &distinct, walk.size()),
                     }
                 }
-                self.code.run(words);
-                for (staged, &home) in
-                    self.buffers.iter().zip(&homes).filter(|(staged, _)| staged.operand >= domain.reads)
-                {
-                    let (buffer, target, size) = sides(staged, home);
-                    staging::copy(target, buffer, extents, size);
+            };
+            for (staged, home) in self.buffers.iter().zip(&mut homes[..]) {
+                let own = std::mem::replace(
+                    &mut words[word::address(staged.operand)],
+                    (scratch_start + staged.offset) as u64,
+                ) as usize;
+                if home.replace(own) != Some(own) && staged.operand < domain.reads {
+                    transfer(staged, own);
                 }
             }
+            // SAFETY: the words describe a tile within the domain, and the buffers that stand for parts of it.
+            unsafe { self.code.run(words) };
+            let results = self.buffers.iter().zip(&homes).filter(|(staged, _)| staged.operand >= domain.reads);
+            results.for_each(|(staged, home)| home.iter().for_each(|&home| transfer(staged, home)));
+
             for (place, &count) in places.iter_mut().zip(counts).rev() {
                 *place = if *place + 1 < count { *place + 1 } else { 0 };
                 if *place > 0 {
@@ -240,16 +267,34 @@ impl CpuLaunch {
 
     /// The schedule in words, the IR, and the assembly.
     pub fn describe(&self) -> [String; 3] {
-        let Tiling { domain, tile, routes, .. } = &self.tiling;
-        let schedule = format!("{:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
+        let Tiling { domain, tile, routes, schedule, .. } = &self.tiling;
+        let schedule =
+            format!("{schedule:?} {:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
         let ir = lower(&self.key).to_string();
         let code = if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
         [schedule, ir, code]
     }
 }
 
-fn set_extents(words: &mut [u64], extents: &[usize], joins_rows: bool) {
-    let rows = if joins_rows { 1 } else { extents[extents.len() - 2] };
-    let columns = if joins_rows { extents.iter().product() } else { extents[extents.len() - 1] };
-    (words[word::ROWS], words[word::COLUMNS]) = (rows as u64, columns as u64);
+/// The value of [`word::lead`].
+fn lead(Tiling { domain, tile, routes, rows, schedule, .. }: &Tiling, operand: usize, pitch: isize) -> isize {
+    let walk = &domain.operands[operand];
+    let row_bytes = tile[rows.end..].iter().product::<usize>() * walk.size();
+    match (routes[operand], schedule) {
+        (Route::Repeated, _) => 0,
+        (Route::Counted, _) => walk.strides[tile.len() - 1],
+        (Route::Staged, _) => LEAD as isize / 2,
+        (_, Schedule::Across | Schedule::Accumulating) if row_bytes > LEAD => LEAD as isize / 4,
+        (_, Schedule::Across | Schedule::Accumulating) => pitch * 8,
+        // What follows a short row in memory is not what comes next.
+        _ if tile[rows.clone()].iter().any(|&extent| extent > 1) && row_bytes <= 2 * LEAD => {
+            pitch * LEAD.div_ceil(row_bytes) as isize
+        }
+        _ => LEAD as isize,
+    }
+}
+
+fn set_extents(words: &mut [u64], extents: &[usize], rows: &Range<usize>) {
+    let count = |extents: &[usize]| extents.iter().product::<usize>() as u64;
+    (words[word::ROWS], words[word::COLUMNS]) = (count(&extents[rows.clone()]), count(&extents[rows.end..]));
 }

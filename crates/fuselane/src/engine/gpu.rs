@@ -4,32 +4,38 @@ use std::sync::{Arc, OnceLock};
 
 use fuselane_cuda::{Architecture, Device, MAX_ARGUMENT_WORDS, Stream};
 use fuselane_graph::Formula;
-use fuselane_ir::{Interpreter, Kernel, legalize};
-use fuselane_lower::Domain;
-use fuselane_lower::gpu::{self, Class, GROUP_SIZE, Launch, Word};
+use fuselane_ir::{Features, Interpreter, Kernel, legalize};
+use fuselane_lower::gpu::{self, Class, Launch, Word};
+use fuselane_lower::{Stage, Walk};
 use smallvec::SmallVec;
 
-use super::cache::{KernelCache, Key};
+use super::cache::KernelCache;
+use super::kernel::address;
 use super::threads::with_ieee_arithmetic;
 use crate::{Backend, Error, Result};
 
 const VECTOR_ALIGNMENT: usize = 16;
 
+type Key = (Vec<(Formula, Class)>, Backend);
+/// The code, and the piece and meaning of each of its argument words.
+type Compiled = (Code, Words);
+type Words = Vec<(usize, Word)>;
+
 /// Loaded modules are never unloaded, so forgetting them would free nothing.
-static KERNELS: KernelCache<Class, (Code, Vec<Word>)> = KernelCache::new(usize::MAX);
+static KERNELS: KernelCache<Key, Compiled> = KernelCache::new(usize::MAX);
 
 enum Code {
     Loaded(fuselane_cuda::Function),
     Simulated(Interpreter),
 }
 
-fn lower((formula, class, backend): &Key<Class>) -> Result<(Kernel, Vec<Word>, Architecture)> {
+fn lower((pieces, backend): &Key) -> Result<(Kernel, Words, Architecture)> {
     let architecture = match *backend {
         Backend::Cuda(ordinal) => Device::get(ordinal.into())?.architecture(),
         Backend::SimulatedGpu(capability) => Architecture(capability.into()),
         _ => unreachable!("{backend} is no GPU"),
     };
-    let (kernel, words) = gpu::kernel(formula, class);
+    let (kernel, words) = gpu::kernel(pieces);
     if words.len() > MAX_ARGUMENT_WORDS {
         return Err(Error::Limit {
             what: "addresses, strides and scalars",
@@ -40,102 +46,114 @@ fn lower((formula, class, backend): &Key<Class>) -> Result<(Kernel, Vec<Word>, A
     Ok((kernel.verified(), words, architecture))
 }
 
-fn compile(key: &Key<Class>) -> Result<(Code, Vec<Word>)> {
+fn compile(key: &Key) -> Result<Compiled> {
     let (kernel, words, architecture) = lower(key)?;
-    let code = match key.2 {
+    let code = match key.1 {
         Backend::Cuda(ordinal) => {
             Code::Loaded(Device::get(ordinal.into())?.load(&fuselane_cuda::emit(&kernel, architecture), &kernel.name)?)
         }
-        _ => Code::Simulated(Interpreter::new(legalize(&kernel, architecture.features()))),
+        _ => Code::Simulated(Interpreter::new(legalize(
+            &kernel,
+            Features { worker_swaps: false, ..architecture.features() },
+        ))),
     };
     Ok((code, words))
 }
 
 /// The launch for one assumption about the addresses.
 pub struct Variant {
-    key: Key<Class>,
-    code: Arc<(Code, Vec<Word>)>,
+    key: Key,
+    code: Arc<Compiled>,
     groups: u32,
     template: Vec<u64>,
 }
 
+/// Stages that run at once, each on groups of its own.
 pub struct GpuLaunch {
-    formula: Formula,
-    domain: Domain,
+    pub stages: Vec<Stage>,
     backend: Backend,
-    /// Each operand's alignment, if its array starts on a vector boundary, as fresh arrays do.
-    usual_alignments: Vec<usize>,
-    /// For addresses that are at least that aligned, and for all others.
+    /// For addresses that have their usual alignment, and for all others.
     variants: [OnceLock<Variant>; 2],
 }
 
+/// An operand's alignment if its array starts on a vector boundary, as fresh arrays do.
+fn usual_alignment(walk: &Walk) -> usize {
+    walk.size().max(1 << (walk.offset as usize | VECTOR_ALIGNMENT).trailing_zeros())
+}
+
 impl GpuLaunch {
-    /// `offsets` holds the bytes from the start of each operand's array to its first element.
-    pub fn new(
-        formula: Formula,
-        domain: Domain,
-        offsets: impl Iterator<Item = isize>,
-        backend: Backend,
-    ) -> Result<Self> {
-        if domain.operands.iter().any(|walk| walk.strides.iter().any(|stride| stride % walk.size as isize != 0)) {
+    pub fn new(stages: Vec<Stage>, backend: Backend) -> Result<Self> {
+        let launch = Self { stages, backend, variants: Default::default() };
+        if launch.arrays().any(|walk| walk.strides.iter().any(|stride| stride % walk.unit() != 0)) {
             return Err(Error::Misaligned);
         }
-        let usual_alignments = offsets.map(|offset| 1 << (offset as usize | VECTOR_ALIGNMENT).trailing_zeros());
-        let usual_alignments =
-            usual_alignments.zip(&domain.operands).map(|(usual, walk)| walk.size.max(usual)).collect();
-        Ok(Self { formula, domain, backend, usual_alignments, variants: Default::default() })
+        Ok(launch)
     }
 
-    /// The variant for these addresses, which is compiled on first use.
-    pub fn prepare(&self, addresses: impl Iterator<Item = usize> + Clone) -> Result<&Variant> {
-        let sizes = self.domain.operands.iter().map(|walk| walk.size);
-        let is_usual = addresses.clone().zip(&self.usual_alignments).all(|(address, usual)| address & (usual - 1) == 0);
-        if !is_usual && addresses.zip(sizes.clone()).any(|(address, size)| address & (size - 1) != 0) {
+    fn arrays(&self) -> impl Iterator<Item = &Walk> {
+        self.stages.iter().flat_map(|stage| &stage.domain.operands).filter(|walk| !walk.is_counter())
+    }
+
+    /// The variant for arrays at these addresses, which is compiled on first use.
+    pub fn prepare(&self, arrays: &[usize]) -> Result<&Variant> {
+        let all_have = |alignment: fn(&Walk) -> usize| {
+            self.arrays().all(|walk| address(walk, arrays) & (alignment(walk) - 1) == 0)
+        };
+        let is_usual = all_have(usual_alignment);
+        if !is_usual && !all_have(Walk::size) {
             return Err(Error::Misaligned);
         }
         let slot = &self.variants[usize::from(!is_usual)];
         if let Some(variant) = slot.get() {
             return Ok(variant);
         }
-        let alignments = if is_usual { self.usual_alignments.clone() } else { sizes.collect() };
-        let launch = Launch::new(self.domain.clone(), &alignments);
-        let too_many = Error::Limit { what: "thread blocks", found: launch.groups, limit: i32::MAX as usize };
-        let groups = i32::try_from(launch.groups).map_err(|_| too_many)? as u32;
-        let key = (self.formula.clone(), launch.class.clone(), self.backend);
+        let launch = |stage: &Stage| {
+            let alignments: Vec<usize> =
+                stage.domain.operands.iter().map(if is_usual { usual_alignment } else { Walk::size }).collect();
+            Launch::new(stage, &alignments, self.stages.len() == 1)
+        };
+        let launches: Vec<Launch> = self.stages.iter().map(launch).collect();
+        let groups_before = |piece: usize| launches[..piece].iter().map(|launch| launch.groups).sum::<usize>();
+        let found = groups_before(launches.len());
+        let groups =
+            i32::try_from(found).map_err(|_| Error::Limit { what: "thread blocks", found, limit: i32::MAX as usize })?
+                as u32;
+        let pieces =
+            self.stages.iter().zip(&launches).map(|(stage, launch)| (stage.formula.clone(), launch.class.clone()));
+        let key = (pieces.collect(), self.backend);
         let code = KERNELS.get(&key, || compile(&key))?;
-        let template = code.1.iter().map(|&word| launch.word(word)).collect();
+        let value = |&(piece, word): &(usize, Word)| {
+            if word == Word::FirstGroup { groups_before(piece) as u64 } else { launches[piece].word(word) }
+        };
+        let template = code.1.iter().map(value).collect();
         Ok(slot.get_or_init(|| Variant { key, code, groups, template }))
     }
 
     /// The schedule in words, the IR, and the PTX.
-    pub fn describe(&self, variant: &Variant) -> Result<[String; 3]> {
+    pub fn describe(&self, arrays: &[usize]) -> Result<[String; 3]> {
+        let variant = self.prepare(arrays)?;
         let (kernel, _, architecture) = lower(&variant.key)?;
-        let schedule = format!("{:?} in {} groups of {GROUP_SIZE} threads", self.domain.extents, variant.groups);
+        let extents: Vec<String> = self.stages.iter().map(|stage| format!("{:?}", stage.domain.extents)).collect();
+        let schedule =
+            format!("{} in {} groups of {} threads", extents.join(" and "), variant.groups, kernel.group_size);
         Ok([schedule, kernel.to_string(), fuselane_cuda::emit(&kernel, architecture)])
     }
-}
 
-impl Variant {
     /// # Safety
-    /// The operands must be valid at the addresses that `prepare` saw, until the kernel has run.
-    pub unsafe fn run(
-        &self,
-        address: impl Fn(usize) -> usize,
-        scalar: impl Fn(usize) -> u64,
-        stream: Stream,
-    ) -> Result<()> {
-        let (code, meanings) = &*self.code;
-        let fill = |(&meaning, &known): (&Word, &u64)| match meaning {
-            Word::Address(operand) => address(operand) as u64,
-            Word::Scalar(number) => scalar(number),
+    /// The arrays must be valid at these addresses until the kernel has run.
+    pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], stream: Stream) -> Result<()> {
+        let Variant { key, code, groups, template } = self.prepare(arrays)?;
+        let fill = |(&(piece, meaning), &known): (&(usize, Word), &u64)| match meaning {
+            Word::Address(operand) => address(&self.stages[piece].domain.operands[operand], arrays) as u64,
+            Word::Scalar(number) => scalars[self.stages[piece].scalars[number]],
             _ => known,
         };
-        let words: SmallVec<[u64; 32]> = meanings.iter().zip(&self.template).map(fill).collect();
+        let words: SmallVec<[u64; 32]> = code.1.iter().zip(template).map(fill).collect();
         // SAFETY: the words describe the caller's operands, and the schedule stays within them.
         unsafe {
-            match code {
-                Code::Loaded(function) => function.launch(self.groups, GROUP_SIZE, &words, stream)?,
-                Code::Simulated(interpreter) => with_ieee_arithmetic(|| interpreter.run(&words, self.groups)),
+            match &code.0 {
+                Code::Loaded(function) => function.launch(*groups, key.0[0].1.group_size(), &words, stream)?,
+                Code::Simulated(interpreter) => with_ieee_arithmetic(|| interpreter.run(&words, *groups)),
             }
         }
         Ok(())

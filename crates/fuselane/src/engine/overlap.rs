@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use fuselane_graph::{Dialect, Graph, Strides};
+use fuselane_graph::{Dialect, Graph, Layout, Origin, Strides};
+use fuselane_lower::{Domain, Walk};
 
 use super::memory::overlaps;
 use crate::Result;
@@ -14,8 +15,8 @@ use super::{Placement, Program};
 pub struct Hazard {
     pub written: (usize, Range<isize>),
     pub read: (usize, Range<isize>),
-    /// The offset of the read, if it is harmless when it starts where the write does: it then takes each element
-    /// just before that one is written.
+    /// How far behind the output the input must start, if the read is harmless then: it takes each element just
+    /// before that one is written.
     pub in_step_at: Option<isize>,
 }
 
@@ -29,15 +30,24 @@ pub struct Detour {
 }
 
 impl Program {
-    /// The scratch memory that a run on these arrays needs: none, unless an output overlaps an input.
+    /// Whether an output overlaps an input in a way that matters.
     #[inline]
-    pub fn scratch_bytes(&self, arrays: &[usize]) -> Result<usize> {
-        let spoils = |Hazard { written, read, in_step_at }: &Hazard| {
+    pub(super) fn is_spoiled(&self, arrays: &[usize]) -> bool {
+        self.hazards.iter().any(|Hazard { written, read, in_step_at }| {
             let (target, source) = (arrays[written.0], arrays[read.0]);
             overlaps((target, &written.1), (source, &read.1))
-                && in_step_at.is_none_or(|offset| source.wrapping_add_signed(offset) != target)
-        };
-        if self.hazards.iter().any(spoils) { Ok(self.detour()?.bytes) } else { Ok(0) }
+                && in_step_at.is_none_or(|distance| source.wrapping_add_signed(distance) != target)
+        })
+    }
+
+    /// The scratch memory that a run on these arrays needs: for temporaries, and if an output overlaps an input.
+    #[inline]
+    pub fn scratch_bytes(&self, arrays: &[usize]) -> Result<usize> {
+        if self.is_spoiled(arrays) {
+            self.detour().map(|detour| detour.bytes + detour.compute.temporary_bytes)
+        } else {
+            Ok(self.temporary_bytes)
+        }
     }
 
     pub(super) fn detour(&self) -> Result<&Detour> {
@@ -66,18 +76,40 @@ impl Program {
 }
 
 /// Each existing output, against each read of its own kernel and of the later ones.
-pub fn hazards(kernels: &[Kernel], is_existing: impl Fn(usize) -> bool) -> Vec<Hazard> {
+pub fn hazards(
+    kernels: &[Kernel],
+    arrays: &[Layout],
+    inputs: usize,
+    is_existing: impl Fn(usize) -> bool,
+) -> Vec<Hazard> {
+    let stages: Vec<(usize, &Domain)> = kernels
+        .iter()
+        .enumerate()
+        .flat_map(|(number, kernel)| kernel.stages().map(move |stage| (number, &stage.domain)))
+        .collect();
+    let span = |domain: &Domain, walk: &Walk| {
+        let span = Layout { dtype: walk.dtype, shape: domain.extents.clone(), strides: walk.strides.clone() }.span();
+        span.start + walk.offset..span.end + walk.offset
+    };
     let mut hazards = Vec::new();
-    for (number, kernel) in kernels.iter().enumerate() {
-        for written in kernel.operands[kernel.reads..].iter().filter(|result| is_existing(result.array)) {
-            for (later, reader) in kernels[number..].iter().enumerate() {
-                hazards.extend(reader.operands[..reader.reads].iter().map(|read| {
-                    let span = read.layout.span();
-                    Hazard {
-                        written: (written.array, written.layout.span()),
-                        read: (read.array, span.start + read.offset..span.end + read.offset),
-                        in_step_at: (later == 0 && read.layout.steps_like(&written.layout)).then_some(read.offset),
-                    }
+    for output in (inputs..arrays.len()).filter(|&array| is_existing(array)) {
+        let all_writes = stages.iter().flat_map(|&(kernel, domain)| {
+            domain.operands[domain.reads..].iter().map(move |walk| (kernel, domain, walk))
+        });
+        let writes: Vec<_> = all_writes.filter(|(.., walk)| walk.origin == Origin::Array(output)).collect();
+        let Some(&(first, own, write)) = writes.first() else { continue };
+        for &(_, domain) in stages.iter().filter(|&&(kernel, _)| kernel >= first) {
+            for read in &domain.operands[..domain.reads] {
+                let Origin::Array(input) = read.origin else { continue };
+                let is_per_row = own.reduces() && write.is_still(own.kept..own.rank());
+                let is_in_step = writes.len() == 1
+                    && std::ptr::eq(own, domain)
+                    && !is_per_row
+                    && (read.size(), &read.strides) == (write.size(), &write.strides);
+                hazards.extend((input < inputs).then(|| Hazard {
+                    written: (output, arrays[output].span()),
+                    read: (input, span(domain, read)),
+                    in_step_at: is_in_step.then_some(read.offset - write.offset),
                 }));
             }
         }

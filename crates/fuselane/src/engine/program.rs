@@ -7,7 +7,7 @@ use fuselane_cuda::Stream;
 use fuselane_graph::{Dialect, Graph, Layout, NodeId, Strides, natural_strides, plan};
 use smallvec::SmallVec;
 
-use super::kernel::{Kernel, Launch, prepare};
+use super::kernel::{Kernel, Launch};
 use super::memory::{WORTH_HUGE_PAGES, advise_huge_pages};
 use super::overlap::{Detour, Hazard, hazards};
 use super::threads::{Executor, with_ieee_arithmetic};
@@ -41,6 +41,9 @@ pub struct Program {
     pub(super) graph: Graph,
     pub(super) results: Vec<(NodeId, Placement)>,
     pub(super) arrays: Vec<Layout>,
+    /// The place of each temporary in the scratch memory, and their end.
+    temporaries: Vec<usize>,
+    pub(super) temporary_bytes: usize,
     pub(super) kernels: Vec<Kernel>,
     pub(super) hazards: Vec<Hazard>,
     /// The fresh outputs that are worth huge pages, with their sizes.
@@ -76,12 +79,18 @@ impl Program {
             });
         }
         let nodes: Vec<NodeId> = results.iter().map(|&(node, _)| node).collect();
-        let planned = plan(graph, &nodes).into_iter().filter(|kernel| !kernel.shape.contains(&0));
+        let (given, planned) = (arrays.len(), plan(graph, &nodes, &mut arrays, &natural).into_iter());
         // Constants are rounded while compiling, so the thread's floating-point mode matters here too.
         let kernels = with_ieee_arithmetic(|| {
-            planned.map(|kernel| prepare(kernel, &arrays, inputs.len(), backend)).collect::<Result<Vec<_>>>()
+            planned.map(|kernel| Kernel::new(kernel, &mut arrays, backend)).collect::<Result<Vec<_>>>()
         })?;
 
+        let mut temporary_bytes = 0_usize;
+        let mut reserve = |layout: Layout| {
+            let end = temporary_bytes.saturating_add(layout.bytes().next_multiple_of(64)).min(isize::MAX as usize / 2);
+            std::mem::replace(&mut temporary_bytes, end)
+        };
+        let temporaries = arrays.drain(given..).map(&mut reserve).collect();
         let is_existing = |array: usize| matches!(results[array - inputs.len()].1, Placement::Existing(_));
         let sizes = (inputs.len()..arrays.len())
             .filter(|&array| !is_existing(array))
@@ -91,11 +100,14 @@ impl Program {
             backend,
             graph: graph.clone(),
             results: results.to_vec(),
-            hazards: hazards(&kernels, is_existing),
+            hazards: hazards(&kernels, &arrays, inputs.len(), is_existing),
+            temporaries,
+            temporary_bytes,
             large_outputs: sizes.filter(|&(_, bytes)| is_host && bytes >= WORTH_HUGE_PAGES).collect(),
             nanos: kernels
                 .iter()
-                .map(|kernel| if let Launch::Cpu(launch) = &kernel.launch { launch.nanos } else { 0.0 })
+                .flat_map(|kernel| &kernel.launches)
+                .map(|launch| if let Launch::Cpu(launch) = launch { launch.nanos } else { 0.0 })
                 .sum(),
             detour: OnceLock::new(),
             arrays,
@@ -128,6 +140,11 @@ impl Program {
         &self.results
     }
 
+    /// The bytes of the temporaries that every run needs.
+    pub fn temporary_bytes(&self) -> usize {
+        self.temporary_bytes
+    }
+
     /// Roughly how many nanoseconds a run keeps one thread busy.
     pub fn nanos(&self) -> f64 {
         self.nanos
@@ -142,11 +159,12 @@ impl Program {
     #[inline]
     pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], context: &Context<'_>) -> Result<()> {
         self.large_outputs.iter().for_each(|&(array, bytes)| advise_huge_pages(arrays[array], bytes, context.executor));
-        let Some(scratch) = context.scratch else {
+        let Some(scratch) = context.scratch.filter(|_| self.is_spoiled(arrays)) else {
             // SAFETY: the caller vouches for the arrays, and found no harmful overlap.
             return unsafe { self.launch(arrays, scalars, context) };
         };
         let Detour { compute, copy, diverted, .. } = self.detour()?;
+        let scratch = scratch + compute.temporary_bytes;
         let mut first_leg = arrays.to_vec();
         diverted.iter().for_each(|&(array, offset)| first_leg[array] = scratch + offset);
         let second_leg: Vec<usize> =
@@ -155,30 +173,34 @@ impl Program {
         unsafe { compute.launch(&first_leg, scalars, context).and_then(|()| copy.launch(&second_leg, &[], context)) }
     }
 
+    /// The addresses of the arrays, and after them those of the temporaries.
+    pub(super) fn with_temporaries(&self, arrays: &[usize], scratch: usize) -> impl Iterator<Item = usize> {
+        arrays.iter().copied().chain(self.temporaries.iter().map(move |offset| scratch + offset))
+    }
+
     #[inline]
     unsafe fn launch(&self, arrays: &[usize], scalars: &[u64], context: &Context<'_>) -> Result<()> {
-        // No kernel may write before the later ones are known to be in order.
-        for kernel in self.kernels.iter().skip(1) {
-            if let Launch::Gpu(launch) = &kernel.launch {
-                launch.prepare(kernel.addresses(arrays))?;
+        let with_temporaries: SmallVec<[usize; 16]>;
+        let arrays = match context.scratch {
+            Some(scratch) => {
+                with_temporaries = self.with_temporaries(arrays, scratch).collect();
+                &with_temporaries
+            }
+            None => arrays,
+        };
+        let launches = || self.kernels.iter().flat_map(|kernel| &kernel.launches);
+        // No launch may write before the later ones are known to be in order.
+        for launch in launches().skip(1) {
+            if let Launch::Gpu(launch) = launch {
+                launch.prepare(arrays)?;
             }
         }
-        for kernel in &self.kernels {
-            let addresses = kernel.addresses(arrays);
-            // SAFETY: every operand is a view within one of the caller's arrays.
+        for launch in launches() {
+            // SAFETY: every operand is a view within one of the caller's arrays, or of the temporaries.
             unsafe {
-                match &kernel.launch {
-                    Launch::Cpu(launch) => {
-                        launch.run(addresses, kernel.scalars.iter().map(|&k| scalars[k]), context.executor)
-                    }
-                    Launch::Gpu(launch) => {
-                        let known: SmallVec<[usize; 8]> = addresses.collect();
-                        launch.prepare(known.iter().copied())?.run(
-                            |k| known[k],
-                            |k| scalars[kernel.scalars[k]],
-                            context.stream,
-                        )?;
-                    }
+                match launch {
+                    Launch::Cpu(launch) => launch.run(arrays, scalars, context.executor),
+                    Launch::Gpu(launch) => launch.run(arrays, scalars, context.stream)?,
                 }
             }
         }

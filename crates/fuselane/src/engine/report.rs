@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fuselane_graph::{DType, Layout, Shape};
+use fuselane_lower::{Domain, Walk};
 
 use crate::{Backend, Result};
 
@@ -24,6 +24,8 @@ pub struct KernelReport {
     pub bytes_read: usize,
     /// The bytes that it writes.
     pub bytes_written: usize,
+    /// Why it is not one with a later kernel: the values that it stores for that, each with the reason.
+    pub reasons: Vec<String>,
     /// How the work is cut up.
     pub schedule: String,
     /// The kernel in fuselane's own language.
@@ -34,8 +36,9 @@ pub struct KernelReport {
 
 impl fmt::Display for KernelReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, backend, shape, bytes_read, bytes_written, schedule, code, .. } = self;
+        let Self { name, backend, shape, bytes_read, bytes_written, reasons, schedule, code, .. } = self;
         writeln!(f, "kernel {name} on {backend}, shape {shape:?}: reads {bytes_read} bytes, writes {bytes_written}")?;
+        reasons.iter().try_for_each(|reason| writeln!(f, "{reason}"))?;
         write!(f, "schedule: {schedule}\n{code}")
     }
 }
@@ -43,7 +46,7 @@ impl fmt::Display for KernelReport {
 impl Program {
     /// Describes the kernels that a run on these arrays launches. An array that does not exist yet has address 0.
     pub fn report(&self, arrays: &[usize]) -> Result<Vec<KernelReport>> {
-        if self.scratch_bytes(arrays)? == 0 {
+        if !self.is_spoiled(arrays) {
             return self.report_kernels(arrays);
         }
         let Detour { compute, copy, .. } = self.detour()?;
@@ -51,22 +54,44 @@ impl Program {
     }
 
     fn report_kernels(&self, arrays: &[usize]) -> Result<Vec<KernelReport>> {
+        let arrays: Vec<usize> = self.with_temporaries(arrays, 0).collect();
         let report = |kernel: &Kernel| {
-            let [schedule, ir, code] = match &kernel.launch {
-                Launch::Cpu(launch) => launch.describe(),
-                Launch::Gpu(launch) => launch.describe(launch.prepare(kernel.addresses(arrays))?)?,
+            let describe = |launch: &Launch| match launch {
+                Launch::Cpu(launch) => Ok(launch.describe()),
+                Launch::Gpu(launch) => launch.describe(&arrays),
             };
-            let (reads, results) = kernel.operands.split_at(kernel.reads);
-            let [bytes_read, bytes_written] =
-                [reads, results].map(|operands| operands.iter().map(|operand| distinct_bytes(&operand.layout)).sum());
-            let (name, shape) = (kernel.name.clone(), results[0].layout.shape.to_vec());
-            Ok(KernelReport { name, backend: self.backend, shape, bytes_read, bytes_written, schedule, ir, code })
+            let texts = kernel.launches.iter().map(describe).collect::<Result<Vec<_>>>()?;
+            let joined = |part: usize, between| texts.iter().map(|text| &*text[part]).collect::<Vec<_>>().join(between);
+            let bytes = |are_reads: bool| {
+                let walks = kernel.stages().flat_map(|stage| {
+                    stage.domain.operands.iter().enumerate().map(|(operand, walk)| (&stage.domain, operand, walk))
+                });
+                walks
+                    .filter(|(domain, operand, _)| (*operand < domain.reads) == are_reads)
+                    .map(|(domain, _, walk)| distinct_bytes(domain, walk))
+                    .sum()
+            };
+            Ok(KernelReport {
+                name: kernel.name.clone(),
+                backend: self.backend,
+                shape: kernel.shape.to_vec(),
+                bytes_read: bytes(true),
+                bytes_written: bytes(false),
+                reasons: kernel
+                    .stores
+                    .iter()
+                    .map(|(node, reason)| format!("stores {node}, because {reason}"))
+                    .collect(),
+                schedule: joined(0, ", then "),
+                ir: joined(1, "\n"),
+                code: joined(2, "\n"),
+            })
         };
         self.kernels.iter().map(report).collect()
     }
 }
 
-fn distinct_bytes(Layout { dtype, shape, strides }: &Layout) -> usize {
-    let moving: Shape = shape.iter().zip(strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size).collect();
-    moving.iter().product::<usize>() * DType::size(*dtype)
+fn distinct_bytes(domain: &Domain, walk: &Walk) -> usize {
+    let moving = domain.extents.iter().zip(&walk.strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size);
+    if walk.is_counter() { 0 } else { moving.product::<usize>() * walk.size() }
 }

@@ -7,6 +7,17 @@ pub struct Side<'a> {
     pub strides: &'a [isize],
 }
 
+impl Side<'_> {
+    /// The box at this index of the first dimension.
+    #[inline]
+    fn inner(self, index: usize) -> Self {
+        Self {
+            address: self.address.wrapping_add_signed(index as isize * self.strides[0]),
+            strides: &self.strides[1..],
+        }
+    }
+}
+
 /// The last two dimensions of a [`Side`].
 #[derive(Clone, Copy)]
 pub(super) struct Plane {
@@ -41,17 +52,32 @@ pub unsafe fn copy(target: Side<'_>, source: Side<'_>, extents: &[usize], size: 
                 1 => copy_plane::<u8>(target, source, rows, columns),
                 2 => copy_plane::<u16>(target, source, rows, columns),
                 4 => copy_plane::<u32>(target, source, rows, columns),
-                _ => copy_plane::<u64>(target, source, rows, columns),
+                8 => copy_plane::<u64>(target, source, rows, columns),
+                _ => copy_plane::<u128>(target, source, rows, columns),
             }
         };
     }
-    for index in 0..extents[0] as isize {
-        let [target, source] = [target, source].map(|side| Side {
-            address: side.address.wrapping_add_signed(index * side.strides[0]),
-            strides: &side.strides[1..],
-        });
+    for index in 0..extents[0] {
         // SAFETY: each slice is a part of the caller's boxes.
-        unsafe { copy(target, source, &extents[1..], size) };
+        unsafe { copy(target.inner(index), source.inner(index), &extents[1..], size) };
+    }
+}
+
+/// Fills a box with the values of a counter, whose "addresses" these are, as integers of 4 or 8 bytes.
+///
+/// # Safety
+/// Every element of `target` must be writable and aligned.
+pub unsafe fn count(target: Side<'_>, counter: Side<'_>, extents: &[usize], size: usize) {
+    for index in 0..extents[0] {
+        let [target, counter] = [target, counter].map(|side| side.inner(index));
+        // SAFETY: each slice and each element is a part of the caller's box.
+        unsafe {
+            match (extents.len(), size) {
+                (1, 4) => *(target.address as *mut u32) = counter.address as u32,
+                (1, _) => *(target.address as *mut u64) = counter.address as u64,
+                _ => count(target, counter, &extents[1..], size),
+            }
+        }
     }
 }
 

@@ -1,0 +1,244 @@
+//! Splits a graph into kernels, and pushes its rearrangements down to the reads and writes.
+//!
+//! Results of one size share a kernel, and so do reductions over the same rows. A value that two kernels need is
+//! computed in both. Only a node that cannot be computed where it is used gets a temporary array.
+
+mod affine;
+mod piece;
+mod walk;
+
+use std::fmt;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{Formula, Graph, Layout, NodeId, Shape, Source, Strides};
+use piece::{Frame, Root, cut_up};
+use walk::Context;
+
+/// Beyond this many results, a kernel has too many streams for the caches to follow.
+const MAX_RESULTS: usize = 16;
+/// A result looks for a kernel to join among this many.
+const MOST_CANDIDATES: usize = 4;
+
+/// What an operand of a kernel is a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// An input, an output or a temporary, counted in that order.
+    Array(usize),
+    /// The whole numbers. Offset and strides count elements, and the index itself is the value.
+    Counter,
+}
+
+/// A read or a result of a kernel.
+#[derive(Clone, Debug)]
+pub struct PlannedOperand {
+    /// Where it lies.
+    pub origin: Origin,
+    /// The bytes from the start of that to the first element.
+    pub offset: isize,
+    /// Its shape is the piece's.
+    pub layout: Layout,
+}
+
+/// A box of positions that one formula serves.
+#[derive(Clone, Debug)]
+pub struct PlannedPiece {
+    /// What is computed.
+    pub formula: Formula,
+    /// The size of each dimension.
+    pub extents: Shape,
+    /// The dimensions from this one on are reduced.
+    pub kept: usize,
+    /// Neighbours in memory belong to one row.
+    pub is_along: bool,
+    /// The reads, then the results.
+    pub operands: Vec<PlannedOperand>,
+    /// How many operands are reads.
+    pub reads: usize,
+    /// The graph's number for each [`Step::Scalar`](crate::Step::Scalar).
+    pub scalars: Vec<usize>,
+}
+
+/// Why a node is stored between two kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// See the message.
+    OtherRows,
+    /// See the message.
+    LongRows,
+    /// See the message.
+    Rearrangement,
+    /// See the message.
+    Effect,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OtherRows => "it is a reduction over other elements than the rows of the kernel that uses it",
+            Self::LongRows => "it is a reduction over rows that are too long to keep for a second pass",
+            Self::Rearrangement => "the rearrangements around it do not come down to strides",
+            Self::Effect => "its effect must happen once for each element",
+        })
+    }
+}
+
+/// One pass over memory.
+#[derive(Clone, Debug)]
+pub struct PlannedKernel {
+    /// The shape of its largest value.
+    pub shape: Shape,
+    /// Most kernels have one piece; a concatenation makes more.
+    pub pieces: Vec<PlannedPiece>,
+    /// The nodes that it stores for later kernels.
+    pub stores: Vec<(NodeId, Reason)>,
+}
+
+/// The kernels that compute `results`, in order. `arrays` holds the layouts of the inputs and the results, and gets
+/// those of the temporaries. `natural` is from [`natural_strides`](crate::natural_strides).
+pub fn plan(graph: &Graph, results: &[NodeId], arrays: &mut Vec<Layout>, natural: &[Strides]) -> Vec<PlannedKernel> {
+    let mut planner = Planner { graph, natural, arrays, groups: Vec::new(), homes: FxHashMap::default() };
+    let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
+    let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
+    let effects: Vec<NodeId> = graph.effects().filter(|&node| graph[node].count() > 0).collect();
+    if !effects.is_empty() && can_share_kernel(graph, &effects, &roots) {
+        roots.extend(effects.iter().map(|&node| Root { node, array: None }));
+        planner.place(std::mem::take(&mut roots), None);
+    } else {
+        for node in effects {
+            let root = planner.temporary(node);
+            planner.place(vec![root], Some(Reason::Effect));
+        }
+    }
+    // Larger results go first, so that those of a reduction find its kernel.
+    roots.sort_by_key(|root| std::cmp::Reverse(graph[root.node].count()));
+    roots.into_iter().for_each(|root| planner.place(vec![root], None));
+    planner.groups.into_iter().map(|group| group.kernel).collect()
+}
+
+/// Whether one kernel would reach each element of each effect exactly once.
+fn can_share_kernel(graph: &Graph, effects: &[NodeId], roots: &[Root]) -> bool {
+    let shape = &graph[effects[0]].shape;
+    let mut follows_effect = vec![false; graph.nodes().len()];
+    let is_harmless = |node: NodeId| {
+        let source = &graph[node].source;
+        let follows = matches!(source, Source::Effect(..))
+            || source.values().iter().any(|operand| follows_effect[operand.index()]);
+        follows_effect[node.index()] = follows;
+        match source {
+            Source::Reduce(_) => false,
+            Source::Apply(..) | Source::Effect(..) => !follows || graph[node].shape == *shape,
+            _ => !follows,
+        }
+    };
+    roots.len() <= MAX_RESULTS
+        && roots.iter().all(|root| graph[root.node].shape == *shape)
+        && graph.ids().all(is_harmless)
+}
+
+/// A kernel that can still take more roots.
+struct Group {
+    roots: Vec<Root>,
+    /// The reduction that gives the kernel its rows.
+    leader: Option<NodeId>,
+    kernel: PlannedKernel,
+}
+
+struct Planner<'a> {
+    graph: &'a Graph,
+    natural: &'a [Strides],
+    arrays: &'a mut Vec<Layout>,
+    groups: Vec<Group>,
+    /// The group and the array of each stored node.
+    homes: FxHashMap<NodeId, (usize, usize)>,
+}
+
+impl Planner<'_> {
+    fn temporary(&mut self, node: NodeId) -> Root {
+        self.arrays.push(Layout::contiguous(self.graph[node].dtype, &self.graph[node].shape));
+        Root { node, array: Some(self.arrays.len() - 1) }
+    }
+
+    /// Finds one kernel for `roots`, after those for whatever must be stored first.
+    fn place(&mut self, roots: Vec<Root>, reason: Option<Reason>) {
+        let mut pending = vec![(roots, reason)];
+        while let Some((roots, reason)) = pending.last().cloned() {
+            match self.try_to_place(&roots) {
+                Ok(group) => {
+                    if let (Some(reason), Root { node, array: Some(array) }) = (reason, roots[0]) {
+                        self.homes.insert(node, (group, array));
+                        self.groups[group].kernel.stores.push((node, reason));
+                    }
+                    pending.pop();
+                }
+                Err((node, reason)) => pending.push((vec![self.temporary(node)], Some(reason))),
+            }
+        }
+    }
+
+    /// The last reduction that `roots` compute themselves, and the last group that they read from.
+    fn survey(&self, roots: &[Root]) -> (Option<NodeId>, Option<usize>) {
+        let (mut leader, mut after) = (None, None);
+        let (mut pending, mut seen) = (roots.iter().map(|root| root.node).collect::<Vec<_>>(), FxHashSet::default());
+        while let Some(node) = pending.pop() {
+            if let Some(&(group, _)) = self.homes.get(&node) {
+                after = after.max(Some(group));
+            } else if seen.insert(node) && self.graph[node].count() > 0 {
+                leader = leader.max(matches!(self.graph[node].source, Source::Reduce(_)).then_some(node));
+                pending.extend(self.graph[node].source.values());
+            }
+        }
+        (leader, after)
+    }
+
+    fn try_to_place(&mut self, roots: &[Root]) -> Result<usize, (NodeId, Reason)> {
+        let graph = self.graph;
+        let (leader, after) = self.survey(roots);
+        let frame_of = |leader: Option<NodeId>| leader.map(|leader| Frame::of(graph, self.natural, leader));
+        let (frame, count) = (frame_of(leader), graph[roots[0].node].count());
+        let fits = |frame: &Frame, count| count == frame.count() || count * frame.length() == frame.count();
+        if let Some((leader, _)) = leader.zip(frame.as_ref()).filter(|(_, frame)| !fits(frame, count)) {
+            return Err((leader, Reason::OtherRows));
+        }
+        let has_effect = roots.iter().any(|root| matches!(graph[root.node].source, Source::Effect(..)));
+        let suits = |&number: &usize| {
+            let group = &self.groups[number];
+            let (own, first) = (frame_of(group.leader), &graph[group.roots[0].node]);
+            // In the kernel that stores what they read, they compute it again, which suits only a reduction.
+            let is_after = after < Some(number)
+                || (own.is_some() && group.kernel.stores.iter().all(|store| store.1 != Reason::Effect));
+            let agrees = match (&own, &frame) {
+                (None, None) => first.shape == graph[roots[0].node].shape,
+                (None, Some(frame)) => first.count() == frame.count(),
+                (Some(own), None) => fits(own, count),
+                (Some(own), Some(frame)) => own == frame,
+            };
+            let is_silent = group.roots.iter().all(|root| !matches!(graph[root.node].source, Source::Effect(..)));
+            agrees && is_after && is_silent && !has_effect && group.roots.len() + roots.len() <= MAX_RESULTS
+        };
+        let candidates: Vec<usize> =
+            (after.unwrap_or(0)..self.groups.len()).rev().take(64).filter(suits).take(MOST_CANDIDATES).collect();
+        for number in candidates {
+            let group = &self.groups[number];
+            let (roots, leader) = ([&group.roots[..], roots].concat(), group.leader.or(leader));
+            if let Ok(kernel) = self.kernel(number, &roots, leader) {
+                let stores = std::mem::take(&mut self.groups[number].kernel.stores);
+                self.groups[number] = Group { roots, leader, kernel: PlannedKernel { stores, ..kernel } };
+                return Ok(number);
+            }
+        }
+        let kernel = self.kernel(self.groups.len(), roots, leader)?;
+        self.groups.push(Group { roots: roots.to_vec(), leader, kernel });
+        Ok(self.groups.len() - 1)
+    }
+
+    /// The kernel that computes `roots` in the place of group `number`.
+    fn kernel(&self, number: usize, roots: &[Root], leader: Option<NodeId>) -> Result<PlannedKernel, (NodeId, Reason)> {
+        let (graph, frame) = (self.graph, leader.map(|leader| Frame::of(self.graph, self.natural, leader)));
+        let stored = |node| self.homes.get(&node).filter(|&&(group, _)| group < number).map(|&(_, array)| array);
+        let pieces =
+            cut_up(&Context { graph, arrays: self.arrays, frame: frame.as_ref(), roots, stored: &stored }, leader)?;
+        let largest = leader.map_or(roots[0].node, |leader| graph[leader].source.operands()[0]);
+        Ok(PlannedKernel { shape: graph[largest].shape.clone(), pieces, stores: Vec::new() })
+    }
+}

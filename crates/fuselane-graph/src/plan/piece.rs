@@ -1,0 +1,196 @@
+//! Cuts a kernel's positions into boxes in which every index is affine and every concatenation shows one part.
+
+use rustc_hash::FxHashSet;
+
+use super::affine::{Affine, Remedy};
+use super::walk::{Context, Obstacle, walk};
+use super::{MAX_RESULTS, PlannedPiece, Reason};
+use crate::layout::row_major;
+use crate::{Graph, NodeId, Shape, Source, Strides};
+
+/// Beyond this many pieces, and one for each part of a concatenation, a pass over memory is the lesser evil.
+const MOST_PIECES: usize = 32;
+/// The longest rows that a kernel may pass over several times: dense ones, and ones that lie side by side.
+const LONGEST_ROW: usize = 1 << 16;
+const LONGEST_COLUMN: usize = 256;
+
+/// A node that a kernel computes, and the array that takes it.
+#[derive(Clone, Copy)]
+pub struct Root {
+    pub node: NodeId,
+    pub array: Option<usize>,
+}
+
+/// How a reduction divides its operand's elements into rows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// Runs of neighbouring dimensions: the size, and whether they are reduced.
+    runs: Vec<(usize, bool)>,
+    /// The operand runs fastest along a reduced dimension.
+    pub is_along: bool,
+    /// Its rows are too long to stay on the chip for a second pass.
+    pub is_long: bool,
+}
+
+impl Frame {
+    pub fn of(graph: &Graph, natural: &[Strides], reduction: NodeId) -> Self {
+        let operand = graph[reduction].source.operands()[0];
+        let (whole, kept, strides) = (&graph[operand].shape, &graph[reduction].shape, &natural[operand.index()]);
+        let dims = (0..whole.len()).filter(|&dim| whole[dim] > 1);
+        let mut runs: Vec<(usize, bool)> = Vec::new();
+        for dim in dims.clone() {
+            match runs.last_mut() {
+                Some((size, is_reduced)) if *is_reduced == (kept[dim] == 1) => *size *= whole[dim],
+                _ => runs.push((whole[dim], kept[dim] == 1)),
+            }
+        }
+        let fastest = dims.rev().min_by_key(|&dim| strides[dim].unsigned_abs().wrapping_sub(1));
+        let is_along = fastest.is_some_and(|dim| kept[dim] == 1);
+        let length = graph[operand].count() / graph[reduction].count();
+        Self { runs, is_along, is_long: length > if is_along { LONGEST_ROW } else { LONGEST_COLUMN } }
+    }
+
+    /// The elements of a row.
+    pub fn length(&self) -> usize {
+        self.runs.iter().filter(|run| run.1).map(|run| run.0).product()
+    }
+
+    /// The elements of all rows.
+    pub fn count(&self) -> usize {
+        self.runs.iter().map(|run| run.0).product()
+    }
+}
+
+/// A box of positions. No extent is 1.
+#[derive(Clone)]
+pub struct Piece {
+    pub extents: Shape,
+    /// The dimensions from this one on are reduced.
+    pub kept: usize,
+    /// Roots, each with the row-major position of its element.
+    pub targets: Vec<(usize, Affine)>,
+}
+
+impl Piece {
+    /// All of a kernel's positions, in as few dimensions as can be.
+    fn whole(Context { graph, frame, roots, .. }: &Context<'_>) -> Self {
+        let count = graph[roots[0].node].count();
+        let runs = frame
+            .map_or_else(|| [(count, false)].into_iter().filter(|_| count > 1).collect(), |frame| frame.runs.clone());
+        let mut order: Shape = (0..runs.len()).collect();
+        order.sort_by_key(|&run| runs[run].1);
+        let position = |root: &Root| {
+            let is_per_row = frame.is_some_and(|frame| graph[root.node].count() != frame.count());
+            let is_absent = |run: usize| is_per_row && runs[run].1;
+            let strides =
+                row_major(&(0..runs.len()).map(|run| if is_absent(run) { 1 } else { runs[run].0 }).collect::<Shape>());
+            Affine {
+                offset: 0,
+                strides: order.iter().map(|&run| if is_absent(run) { 0 } else { strides[run] }).collect(),
+            }
+        };
+        Self {
+            extents: order.iter().map(|&run| runs[run].0).collect(),
+            kept: runs.iter().filter(|run| !run.1).count(),
+            targets: roots.iter().map(position).enumerate().collect(),
+        }
+    }
+
+    /// The position 0 everywhere.
+    pub fn origin(&self) -> Affine {
+        Affine { offset: 0, strides: Strides::from_elem(0, self.extents.len()) }
+    }
+
+    /// Each element's place in its row.
+    pub fn column(&self) -> Affine {
+        let mut strides = row_major(&self.extents);
+        strides[..self.kept].fill(0);
+        Affine { offset: 0, strides }
+    }
+
+    fn refined(mut self, dim: usize, inner: usize) -> Self {
+        self.extents[dim] /= inner;
+        self.extents.insert(dim + 1, inner);
+        self.kept += usize::from(dim < self.kept);
+        for (_, position) in &mut self.targets {
+            position.strides.insert(dim, position.strides[dim] * inner as isize);
+        }
+        self.without_ones()
+    }
+
+    fn narrowed(mut self, dim: usize, start: usize, end: usize) -> Self {
+        self.extents[dim] = end - start;
+        self.targets.iter_mut().for_each(|(_, position)| position.offset += position.strides[dim] * start as isize);
+        self.without_ones()
+    }
+
+    fn without_ones(mut self) -> Self {
+        while let Some(dim) = self.extents.iter().position(|&extent| extent == 1) {
+            self.extents.remove(dim);
+            self.kept -= usize::from(dim < self.kept);
+            self.targets.iter_mut().for_each(|(_, position)| _ = position.strides.remove(dim));
+        }
+        self
+    }
+}
+
+/// The pieces of a kernel, or else a node that must be stored first.
+pub fn cut_up(context: &Context<'_>, leader: Option<NodeId>) -> Result<Vec<PlannedPiece>, (NodeId, Reason)> {
+    let (mut pending, mut done) = (vec![Piece::whole(context)], Vec::<(Piece, Option<PlannedPiece>)>::new());
+    let (mut allowance, mut cut_nodes) = (MOST_PIECES, FxHashSet::default());
+    while let Some(piece) = pending.pop() {
+        match walk(context, &piece) {
+            // Pieces of one shape, such as the halves of a rotary embedding, share their reads.
+            Ok(planned) => match done.iter_mut().rev().take(MOST_PIECES).find(|(other, _)| {
+                (&other.extents, other.kept) == (&piece.extents, piece.kept)
+                    && other.targets.len() + piece.targets.len() <= MAX_RESULTS
+            }) {
+                Some((other, stale)) => {
+                    other.targets.extend(piece.targets);
+                    *stale = None;
+                }
+                None => done.push((piece, Some(planned))),
+            },
+            Err(Obstacle::Store(node, reason)) => return Err((node, reason)),
+            Err(Obstacle::Index(Remedy::Refine(dim, inner), _)) => pending.push(piece.refined(dim, inner)),
+            Err(Obstacle::Index(remedy, culprit)) => {
+                if let Some(node) = culprit.filter(|&node| cut_nodes.insert(node)) {
+                    allowance += context.graph[node].source.operands().len();
+                }
+                match remedy {
+                    Remedy::Cut(dim, at) if dim < piece.kept && allowance > 0 => {
+                        allowance -= 1;
+                        pending.push(piece.clone().narrowed(dim, at, piece.extents[dim]));
+                        pending.push(piece.narrowed(dim, 0, at));
+                    }
+                    _ => return Err((scapegoat(context, leader, culprit), Reason::Rearrangement)),
+                }
+            }
+        }
+    }
+    let finish = |(piece, planned): (Piece, Option<PlannedPiece>)| {
+        planned.or_else(|| walk(context, &piece).ok()).expect("pieces that can be walked alone can be walked together")
+    };
+    Ok(done.into_iter().map(finish).collect())
+}
+
+/// What to store when no cut helps. A reduction's result is smaller than the rearrangement that uses it.
+fn scapegoat(context: &Context<'_>, leader: Option<NodeId>, culprit: Option<NodeId>) -> NodeId {
+    let Context { graph, roots, stored, .. } = *context;
+    let mut pending: Vec<NodeId> = roots.iter().map(|root| root.node).collect();
+    let (mut seen, mut suspects) = (FxHashSet::default(), Vec::new());
+    while let Some(node) = pending.pop() {
+        if seen.insert(node) && stored(node).is_none() {
+            pending.extend(graph[node].source.values());
+            suspects.extend(
+                matches!(graph[node].source, Source::Reshape(_) | Source::Concat(..) | Source::Reduce(_))
+                    .then_some(node),
+            );
+        }
+    }
+    // A root is stored only as the last resort, since that may be what is being tried.
+    let is_root = |node: &NodeId| roots.iter().any(|root| root.node == *node);
+    let preferred = if leader < culprit { [leader, culprit] } else { [culprit, None] };
+    let inner = preferred.into_iter().flatten().find(|node| !is_root(node));
+    inner.or(suspects.into_iter().max_by_key(|node| (!is_root(node), *node))).unwrap_or(roots[0].node)
+}

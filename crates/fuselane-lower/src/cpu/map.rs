@@ -1,0 +1,18 @@
+//! The loop over the rows and columns of a tile without reductions.
+
+use super::row::Tile;
+use super::{VectorUnit, cost};
+use crate::evaluate::evaluate;
+
+pub fn build(tile: &Tile<'_>, unit: VectorUnit) {
+    let wide = unit.lanes * cost::unrolling(tile.formula, unit);
+    tile.builder.count(tile.rows.like(0), tile.rows, 1, |number| {
+        tile.each_span(wide, unit.lanes, |lanes, is_masked| {
+            let row = tile.row(number, lanes);
+            move |column| {
+                row.prefetch(column, |_| !is_masked);
+                evaluate(tile.formula, &row.span(column, is_masked));
+            }
+        });
+    });
+}

@@ -1,0 +1,134 @@
+//! The loops over a tile with reductions. Their order of combining is the same for every register width.
+
+use fuselane_ir::{Access, Builder, Pattern, Scalar, Type, Val};
+
+use super::row::{Row, Span, Tile};
+use super::{Schedule, VectorUnit, cost};
+use crate::element::{Element, Stored};
+use crate::evaluate::Lanes;
+use crate::reduction::{Pass, State, reduce};
+
+/// The lanes over which a row is spread.
+const LANES: u16 = 32;
+/// A sum adds this many terms in a row, and then starts afresh, so that its error grows with their logarithm.
+const RUN: i64 = 16;
+/// The rows that are read side by side while accumulating: few enough for the processor to follow each.
+const STREAMS: i64 = 8;
+
+/// Visits `first`, `first + step` and so on below `end`, in runs that nest `depth` deep. Returns where it stopped too.
+fn cascade<'b>(
+    pass: &Pass<'_, 'b>,
+    identity: &[Val<'b>],
+    (first, end, step): (Val<'b>, Val<'b>, i64),
+    depth: u32,
+    visit: &dyn Fn(Val<'b>, &[Val<'b>]) -> State<'b>,
+) -> (Val<'b>, State<'b>) {
+    let builder = first.builder();
+    let mut carried = match if pass.rounds() { depth } else { 0 } {
+        0 => builder.fold(first, end, step, identity, visit),
+        _ => builder.fold(first, end, step * RUN.pow(depth), &[&[first], identity].concat(), |start, carried| {
+            let (stop, run) =
+                cascade(pass, identity, (start, (start + step * RUN.pow(depth)).min(end), step), depth - 1, visit);
+            [vec![stop], pass.merge(&carried[1..], &run)].concat()
+        })[1..]
+            .to_vec(),
+    };
+    (carried.remove(0), carried)
+}
+
+/// The lanes of a row as a whole. They are all equal, so the first one is written.
+struct WholeRow<'r, 'b>(Span<'r, 'b>, &'r Row<'r, 'b>, Val<'b>);
+
+impl<'b> Lanes<'b> for WholeRow<'_, 'b> {
+    fn builder(&self) -> &'b Builder {
+        self.0.builder()
+    }
+
+    fn count(&self) -> u16 {
+        self.0.count()
+    }
+
+    fn read(&self, read: usize) -> Stored<'b> {
+        self.0.read(read)
+    }
+
+    fn write(&self, operand: usize, value: Stored<'b>) {
+        value.map(|part| part.extract(0, 1)).store(Access { pattern: Pattern::Indexed, ..self.1.at(operand, self.2) });
+    }
+
+    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
+        self.0.scalar(scalar, ty)
+    }
+}
+
+pub fn along(tile: &Tile<'_>, unit: VectorUnit) {
+    let (builder, zero) = (tile.builder, tile.rows.like(0));
+    builder.count(zero, tile.rows, 1, |number| {
+        let row = tile.row(number, LANES);
+        reduce(tile.formula, &WholeRow(row.span(zero, false), &row, zero), |pass| {
+            let (done, state) = cascade(
+                pass,
+                &pass.identity(builder.iota(LANES)),
+                (zero, tile.whole_end(LANES), LANES.into()),
+                2,
+                &|column, state| {
+                    row.prefetch(column, |operand| pass.streams(operand));
+                    pass.visit(&row.span(column, false), None, state)
+                },
+            );
+            let rest = builder.fold(done, tile.columns, LANES.into(), &state, |column, state| {
+                pass.visit(&row.span(column, true), None, state)
+            });
+            let halved = (0..LANES.ilog2()).rev().fold(rest[1..].to_vec(), |state, bit| {
+                let each = |function: &dyn Fn(_) -> _| state.iter().copied().map(function).collect::<State>();
+                match 1 << bit {
+                    half if half >= unit.lanes => pass
+                        .merge(&each(&|part: Val| part.extract(0, half)), &each(&|part: Val| part.extract(half, half))),
+                    distance => pass.merge(&state, &each(&|part: Val| part.swap_lanes(distance))),
+                }
+            });
+            halved.into_iter().map(|part| part.splat(LANES)).collect()
+        });
+    });
+}
+
+pub fn across<'b>(tile: &Tile<'b>, unit: VectorUnit) {
+    let (builder, zero) = (tile.builder, tile.rows.like(0));
+    let wide = unit.lanes * cost::unrolling(tile.formula, unit);
+    let accumulates = tile.class.schedule == Schedule::Accumulating;
+    let reduce_rows = |first: Val<'b>, end: Val<'b>| {
+        tile.each_span(wide, unit.lanes, |lanes, is_masked| {
+            let top = tile.row(zero, lanes);
+            move |column| {
+                let whole = top.span(column, is_masked);
+                reduce(tile.formula, &whole, |pass| {
+                    let identity = pass.identity(builder.iota(lanes));
+                    let (_, state) =
+                        cascade(pass, &identity, (first, end, 1), u32::from(!accumulates), &|number, state| {
+                            let row = tile.row(number, lanes);
+                            row.prefetch(column, |operand| !is_masked && pass.streams(operand));
+                            pass.visit(&row.span(column, is_masked), None, state)
+                        });
+                    if !accumulates {
+                        return state;
+                    }
+                    let has_started = first.convert(Scalar::I32).splat(lanes).ne(0);
+                    let stored = pass.stored(|operand| Element::from_stored(tile.types[operand], whole.read(operand)));
+                    pass.merge(
+                        &stored
+                            .into_iter()
+                            .zip(identity)
+                            .map(|(stored, fresh)| has_started.select(stored, fresh))
+                            .collect::<State>(),
+                        &state,
+                    )
+                });
+            }
+        });
+    };
+    if accumulates {
+        builder.count(zero, tile.rows, STREAMS, |first| reduce_rows(first, (first + STREAMS).min(tile.rows)));
+    } else {
+        reduce_rows(zero, tile.rows);
+    }
+}

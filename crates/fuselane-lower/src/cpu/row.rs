@@ -1,0 +1,197 @@
+//! From a row and a column of a tile to its operands' elements: what the CPU schedules share.
+
+use fuselane_graph::{DType, Formula};
+use fuselane_ir::{Access, Builder, Cell, Pattern, Scalar, Type, Val};
+
+use super::{Class, Route};
+use crate::element::{Stored, cell};
+use crate::evaluate::Lanes;
+
+const LINE: usize = 64;
+
+/// The places of a CPU kernel's argument words.
+pub mod word {
+    /// The number of rows.
+    pub const ROWS: usize = 0;
+    /// The number of elements in a row.
+    pub const COLUMNS: usize = 1;
+
+    /// The address of an operand's first element; for a counter, its value.
+    pub const fn address(operand: usize) -> usize {
+        2 + 3 * operand
+    }
+
+    /// From one of its rows to the next.
+    pub const fn pitch(operand: usize) -> usize {
+        address(operand) + 1
+    }
+
+    /// The bytes from an element to one that should be on its way from memory by then; for a counter, its step.
+    pub const fn lead(operand: usize) -> usize {
+        address(operand) + 2
+    }
+
+    /// A scalar, in a kernel with this many operands.
+    pub const fn scalar(operands: usize, scalar: usize) -> usize {
+        address(operands) + scalar
+    }
+}
+
+pub struct Tile<'b> {
+    pub builder: &'b Builder,
+    pub formula: &'b Formula,
+    pub class: &'b Class,
+    pub types: Vec<DType>,
+    pub rows: Val<'b>,
+    pub columns: Val<'b>,
+}
+
+impl<'b> Tile<'b> {
+    pub fn new(builder: &'b Builder, formula: &'b Formula, class: &'b Class) -> Self {
+        let [rows, columns] =
+            [word::ROWS, word::COLUMNS].map(|word| builder.argument(word, Type::uniform(Scalar::I64)));
+        Self { builder, formula, class, types: formula.operand_types(), rows, columns }
+    }
+
+    fn integer(&self, word: usize) -> Val<'b> {
+        self.builder.argument(word, Type::uniform(Scalar::I64))
+    }
+
+    fn route(&self, operand: usize) -> Route {
+        self.class.reads.get(operand).copied().unwrap_or(Route::Direct)
+    }
+
+    /// A row, for `lanes` columns at a time. It reads the operands that are the same all along it.
+    pub fn row(&self, row: Val<'b>, lanes: u16) -> Row<'_, 'b> {
+        let start = |operand| row * self.integer(word::pitch(operand)) + self.integer(word::address(operand));
+        let mut row =
+            Row { tile: self, starts: (0..self.types.len()).map(start).collect(), lanes, repeated: Vec::new() };
+        let load = |read: usize| {
+            Stored::load(
+                self.types[read],
+                Access { pattern: Pattern::Broadcast, ..row.at(read, self.rows.like(0)) },
+                lanes,
+            )
+        };
+        row.repeated =
+            (0..self.class.reads.len()).map(|read| (self.route(read) == Route::Repeated).then(|| load(read))).collect();
+        row
+    }
+
+    /// Where spans of `lanes` columns must start before, to need no mask.
+    pub fn whole_end(&self, lanes: u16) -> Val<'b> {
+        // The gap after an alternating operand's last element is not its own.
+        self.columns - (i64::from(lanes) - 1 + i64::from(self.class.reads.contains(&Route::Alternating)))
+    }
+
+    /// Runs `body` for spans of `wide` columns, then of `narrow` ones, then of those with a mask. It gets the lanes and
+    /// whether they are masked, and gives the work for a first column.
+    pub fn each_span<F: FnOnce(Val<'b>)>(&self, wide: u16, narrow: u16, body: impl Fn(u16, bool) -> F) {
+        let widths = [(wide, false), (narrow, false), (narrow, true)];
+        widths.into_iter().skip(usize::from(wide == narrow)).fold(self.columns.like(0), |first, (lanes, is_masked)| {
+            let end = if is_masked { self.columns } else { self.whole_end(lanes) };
+            self.builder.count(first, end, lanes.into(), body(lanes, is_masked))
+        });
+    }
+}
+
+pub struct Row<'t, 'b> {
+    tile: &'t Tile<'b>,
+    /// The address of each operand's first element.
+    starts: Vec<Val<'b>>,
+    lanes: u16,
+    repeated: Vec<Option<Stored<'b>>>,
+}
+
+impl<'b> Row<'_, 'b> {
+    pub fn at(&self, operand: usize, column: Val<'b>) -> Access<Val<'b>> {
+        Access::consecutive(cell(self.tile.types[operand]), self.starts[operand], column)
+    }
+
+    pub fn span(&self, column: Val<'b>, is_masked: bool) -> Span<'_, 'b> {
+        Span { row: self, column, is_masked }
+    }
+
+    /// Asks for what follows the span at `column`, in the operands that `is_streamed` names.
+    pub fn prefetch(&self, column: Val<'b>, is_streamed: impl Fn(usize) -> bool) {
+        let tile = self.tile;
+        for operand in (0..tile.types.len()).filter(|&operand| is_streamed(operand)) {
+            let cells = match tile.route(operand) {
+                Route::Repeated | Route::Counted => continue,
+                Route::Alternating => 2,
+                _ => tile.types[operand].size() / tile.types[operand].part().size(),
+            };
+            let (cell, first): (Cell, _) =
+                (cell(tile.types[operand]), if cells == 2 { column + column } else { column });
+            let base = self.starts[operand] + tile.integer(word::lead(operand));
+            for ahead in (0..cells as i64 * i64::from(self.lanes)).step_by(LINE / cell.size()) {
+                tile.builder.prefetch(Access::consecutive(cell, base, first + ahead));
+            }
+        }
+    }
+}
+
+/// Neighbouring columns of a row.
+pub struct Span<'r, 'b> {
+    row: &'r Row<'r, 'b>,
+    column: Val<'b>,
+    is_masked: bool,
+}
+
+impl<'b> Span<'_, 'b> {
+    /// The first `count` of `lanes` lanes.
+    fn first(&self, count: Val<'b>, lanes: u16) -> Option<Val<'b>> {
+        self.is_masked.then(|| self.builder().iota(lanes).lt(count.convert(Scalar::I32)))
+    }
+
+    fn access(&self, operand: usize) -> Access<Val<'b>> {
+        Access { mask: self.mask(), ..self.row.at(operand, self.column) }
+    }
+}
+
+impl<'b> Lanes<'b> for Span<'_, 'b> {
+    fn builder(&self) -> &'b Builder {
+        self.row.tile.builder
+    }
+
+    fn count(&self) -> u16 {
+        self.row.lanes
+    }
+
+    fn read(&self, read: usize) -> Stored<'b> {
+        let (Row { tile, lanes, .. }, column) = (self.row, self.column);
+        match tile.route(read) {
+            Route::Counted => {
+                let (step, scalar) = (tile.integer(word::lead(read)), cell(tile.types[read]).scalar());
+                (tile.builder.iota(*lanes).convert(scalar) * step.convert(scalar)
+                    + (column * step + self.row.starts[read]).convert(scalar))
+                .into()
+            }
+            Route::Alternating => {
+                let left = tile.columns - column;
+                let access =
+                    Access { mask: self.first(left + left - 1, 2 * lanes), ..self.row.at(read, column + column) };
+                tile.builder.load(access, 2 * lanes).alternate(0).into()
+            }
+            _ => self
+                .row
+                .repeated
+                .get(read)
+                .copied()
+                .flatten()
+                .unwrap_or_else(|| Stored::load(tile.types[read], self.access(read), *lanes)),
+        }
+    }
+
+    fn write(&self, operand: usize, value: Stored<'b>) {
+        value.store(self.access(operand));
+    }
+
+    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
+        self.builder().argument(word::scalar(self.row.tile.types.len(), scalar), ty)
+    }
+
+    fn mask(&self) -> Option<Val<'b>> {
+        self.first(self.row.tile.columns - self.column, self.count())
+    }
+}

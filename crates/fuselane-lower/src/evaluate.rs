@@ -1,0 +1,127 @@
+//! Runs a formula on one set of lanes. Every schedule calls this for the body of its loop.
+
+use fuselane_graph::{DType, Effect, Formula, Kind, Step};
+use fuselane_ir::{Builder, Field, Line, Scalar, Type, Val};
+use smallvec::SmallVec;
+
+use crate::element::{Element, Stored, working_type};
+use crate::operations::{self, from_bool};
+
+/// What a schedule supplies for a set of lanes.
+pub trait Lanes<'b> {
+    fn builder(&self) -> &'b Builder;
+
+    fn count(&self) -> u16;
+
+    /// The elements of a read, as they lie in memory.
+    fn read(&self, read: usize) -> Stored<'b>;
+
+    fn write(&self, operand: usize, value: Stored<'b>);
+
+    /// The argument word of a scalar.
+    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b>;
+
+    /// The lanes that stand for an element, if not all do.
+    fn mask(&self) -> Option<Val<'b>> {
+        None
+    }
+
+    /// What a printed line says about the worker.
+    fn whereabouts(&self) -> Vec<Field<Val<'b>>> {
+        Vec::new()
+    }
+}
+
+/// The values of a formula's steps, each computed when it is first asked for.
+pub struct Evaluation<'a, 'b> {
+    formula: &'a Formula,
+    lanes: &'a dyn Lanes<'b>,
+    elements: Vec<Option<Element<'b>>>,
+}
+
+impl<'a, 'b> Evaluation<'a, 'b> {
+    /// `known` gives the steps that come from elsewhere, such as the results of reductions.
+    pub fn new(
+        formula: &'a Formula,
+        lanes: &'a dyn Lanes<'b>,
+        known: impl FnMut(usize) -> Option<Element<'b>>,
+    ) -> Self {
+        Self { formula, lanes, elements: (0..formula.steps.len()).map(known).collect() }
+    }
+
+    /// Computes `steps` and what they need, in the formula's order.
+    pub fn compute(&mut self, steps: impl IntoIterator<Item = u32>) {
+        let mut is_needed = vec![false; self.elements.len()];
+        steps.into_iter().for_each(|step| is_needed[step as usize] = true);
+        for (number, (step, _)) in self.formula.steps.iter().enumerate().rev() {
+            if is_needed[number] && self.elements[number].is_none() {
+                step.operands().iter().for_each(|&operand| is_needed[operand as usize] = true);
+            }
+        }
+        // Reads wait for their first use, so that they hold no register before it.
+        for number in (0..is_needed.len())
+            .filter(|&number| is_needed[number] && !self.formula.steps[number].0.operands().is_empty())
+        {
+            self.element(number as u32);
+        }
+    }
+
+    pub fn into_elements(self) -> Vec<Option<Element<'b>>> {
+        self.elements
+    }
+
+    /// A step whose operands are computed or need no computing.
+    pub fn element(&mut self, number: u32) -> Element<'b> {
+        if let Some(element) = self.elements[number as usize] {
+            return element;
+        }
+        let (step, dtype) = &self.formula.steps[number as usize];
+        let operands: SmallVec<[Element; 4]> = step.operands().iter().map(|&operand| self.element(operand)).collect();
+        let scalar = if *dtype == DType::Bool { Scalar::I32 } else { working_type(*dtype) };
+        let ty = Type { scalar, lanes: self.lanes.count() };
+        let plain = |value: Val<'b>| Element::new(*dtype, if *dtype == DType::Bool { value.ne(0) } else { value });
+        *self.elements[number as usize].insert(match step {
+            Step::Read(read) => Element::from_stored(*dtype, self.lanes.read(*read)),
+            Step::Scalar(scalar) => plain(self.lanes.scalar(*scalar, ty)),
+            Step::Constant(word) => plain(self.lanes.builder().constant_word(*word, ty)),
+            Step::Apply(op, _) => operations::apply(*op, &operands, *dtype),
+            Step::Effect(Effect::Clock, _) => {
+                let [real, imaginary] = operands[0].parts().map(|part| numeric(part).bits());
+                plain(if operands[0].dtype.kind() == Kind::Complex { real ^ imaginary } else { real }.clock())
+            }
+            Step::Effect(Effect::Print(name), _) => {
+                print(self.lanes, name, operands[0].exact(), operands[1].value);
+                operands[0]
+            }
+            Step::Reduce(..) => unreachable!("the schedule supplies reductions"),
+        })
+    }
+}
+
+/// Computes and stores the results of a formula without reductions. Every read comes before the first write.
+pub fn evaluate<'b>(formula: &Formula, lanes: &dyn Lanes<'b>) {
+    let mut evaluation = Evaluation::new(formula, lanes, |_| None);
+    evaluation.compute(0..formula.steps.len() as u32);
+    let values: Vec<_> = formula.results.iter().map(|&result| evaluation.element(result).to_stored()).collect();
+    let reads = formula.steps.iter().filter(|(step, _)| matches!(step, Step::Read(_))).count();
+    values.into_iter().zip(reads..).for_each(|(value, operand)| lanes.write(operand, value));
+}
+
+fn numeric(value: Val<'_>) -> Val<'_> {
+    if value.scalar() == Scalar::Bool { from_bool(value, Scalar::I32) } else { value }
+}
+
+fn print<'b>(lanes: &dyn Lanes<'b>, name: &str, element: Element<'b>, position: Val<'b>) {
+    let ([real, imaginary], text) = (element.parts(), |text: &str| Field::Text(text.into()));
+    let mut fields = vec![text(name), text("["), Field::Number(position), text("] = ")];
+    fields.extend(match element.dtype {
+        DType::UInt32 => vec![Field::Unsigned(real.convert(Scalar::I64) & 0xffff_ffff)],
+        DType::UInt64 => vec![Field::Unsigned(real)],
+        dtype if dtype.kind() == Kind::Complex => {
+            vec![text("("), Field::Number(real), text(", "), Field::Number(imaginary), text(")")]
+        }
+        _ => vec![Field::Number(numeric(real))],
+    });
+    fields.extend(lanes.whereabouts());
+    lanes.builder().print(&Line { fields, lanes: lanes.count(), mask: lanes.mask() });
+}

@@ -1,0 +1,243 @@
+//! Chooses how a domain is spread over GPU threads.
+
+use std::ops::Range;
+
+use fuselane_graph::{Kind, Shape};
+
+use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Word};
+use crate::{Chunking, Domain, Stage, Walk};
+
+/// The most bytes that a thread moves with one instruction.
+const VECTOR_BYTES: usize = 16;
+const MOST_LANES: usize = 16;
+/// The lanes of a thread that is not moving one vector of the widest type.
+const FEW_LANES: usize = 4;
+const SHARED_BYTES: usize = 40 << 10;
+/// Narrower than this, most of a tile would be idle.
+const LEAST_TILED_EXTENT: usize = 16;
+const WARP: usize = 32;
+/// Up to this length, one thread takes a whole row.
+const SHORT_ROW: usize = 8;
+const MOST_ROW_THREADS: usize = 512;
+const MOST_VISITS: usize = 4;
+/// The longest rows that one group takes: dense ones, and ones that lie side by side.
+const LONGEST_ROW: usize = 1 << 16;
+const LONGEST_COLUMN: usize = 256;
+
+/// A stage, ready for launching.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// The class of the kernel that it needs.
+    pub class: Class,
+    /// The number of groups.
+    pub groups: usize,
+    domain: Domain,
+    radices: Shape,
+}
+
+fn goes_along(domain: &Domain) -> bool {
+    domain.is_along && domain.length() > SHORT_ROW
+}
+
+/// The positions of a chunk. For dense rows it fixes the order of combining, so it depends on nothing else.
+fn chunk_length(domain: &Domain) -> usize {
+    if goes_along(domain) {
+        LONGEST_ROW / 4
+    } else {
+        (domain.length() / LONGEST_COLUMN).next_power_of_two().clamp(LONGEST_COLUMN / 2, 4 * LONGEST_COLUMN)
+    }
+}
+
+/// How the rows of a stage should be cut, if they should.
+pub fn chunking(stage: &Stage) -> Option<Chunking> {
+    let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
+    let is_long = domain.length() > if is_along { LONGEST_ROW } else { LONGEST_COLUMN };
+    (is_long && stage.is_single_pass())
+        .then(|| Chunking { count: domain.length().div_ceil(chunk_length(domain)), is_along })
+}
+
+impl Launch {
+    /// `alignments` holds, for each operand, a power of two that divides its address. Addresses and strides must be
+    /// multiples of the element size. Only a launch that `is_alone` in its kernel may take much shared memory.
+    pub fn new(stage: &Stage, alignments: &[usize], is_alone: bool) -> Self {
+        if stage.domain.reduces() {
+            return Self::of_rows(stage, alignments);
+        }
+        let mut transposed = stage.domain.clone();
+        let tile_side = (is_alone && transposed.gather_transposed()).then(|| tile_side(&transposed)).flatten();
+        let domain = if tile_side.is_some() { transposed } else { stage.domain.clone() };
+        let last = domain.rank() - 1;
+        let lanes = if tile_side.is_some() { FEW_LANES } else { vector_lanes(&domain, last) };
+        let first_run = last - usize::from(tile_side.is_some());
+        let has_whole_rows = last == 0 || domain.extents[first_run..].iter().all(|extent| extent.is_multiple_of(lanes));
+
+        let mut shared_bytes = 0;
+        let reach = |(operand, walk): (usize, &Walk)| {
+            let is_transposed = tile_side.is_some_and(|side| {
+                let wants = operand < domain.reads && is_transposed(walk);
+                shared_bytes += if wants { tile_bytes(side.into(), walk.size()) } else { 0 };
+                wants && shared_bytes <= SHARED_BYTES
+            });
+            let is_dense = tile_side.is_none() && domain.step(walk, 0..last + 1) == Some(walk.unit());
+            let run = has_whole_rows.then_some(last - usize::from(is_transposed));
+            Reach { is_transposed, ..reach(walk, alignments[operand], lanes, run, is_dense) }
+        };
+        let operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
+        let is_packed = operands[domain.reads..].iter().all(|result| result.is_aligned);
+        let lanes = if is_packed { lanes } else { FEW_LANES };
+
+        let mut radices = domain.extents.clone();
+        let groups = match tile_side {
+            Some(side) => {
+                radices[last - 1..].iter_mut().for_each(|radix| *radix = radix.div_ceil(side.into()));
+                radices.iter().product()
+            }
+            None => domain.count().div_ceil(lanes * GROUP_SIZE as usize),
+        };
+        let (schedule, needs_wide_index) =
+            (tile_side.map_or(Schedule::Flat, Schedule::Tiled), needs_wide_index(&domain));
+        let class = Class {
+            schedule,
+            rank: last + 1,
+            operands,
+            needs_wide_index,
+            lanes: lanes as u16,
+            is_packed,
+            has_whole_rows,
+        };
+        Self { class, groups, domain, radices }
+    }
+
+    /// The order of combining follows from the shape and the types, and never from the alignment.
+    fn of_rows(&Stage { ref domain, is_partial, .. }: &Stage, alignments: &[usize]) -> Self {
+        let (is_along, kept, count) = (goes_along(domain), domain.kept, domain.count() / domain.length());
+        let run = if is_along { domain.rank() - 1 } else { kept - 1 };
+        let lanes = vector_lanes(domain, run).min(8);
+        let is_packed = domain.extents[run].is_multiple_of(lanes) && (is_along || !domain.is_along);
+        let lanes = if is_packed { lanes } else { FEW_LANES };
+        let length = if is_partial { chunk_length(domain) } else { domain.length() };
+        let (threads, visits) = if is_along {
+            let vectors = length.div_ceil(lanes);
+            let threads =
+                vectors.min(WARP).max(vectors.div_ceil(MOST_VISITS)).next_power_of_two().min(MOST_ROW_THREADS);
+            (threads, vectors.div_ceil(threads))
+        } else {
+            let side_by_side = count.div_ceil(lanes).min(WARP).next_power_of_two();
+            let threads = if length <= SHORT_ROW {
+                1
+            } else {
+                (GROUP_SIZE as usize / side_by_side).min((length / 4).next_power_of_two())
+            };
+            (threads, length.div_ceil(threads))
+        };
+        let visits = (visits <= if threads == 1 { SHORT_ROW } else { MOST_VISITS }).then_some(visits as u8);
+        let rows = Rows { kept, is_along, threads: threads as u32, visits, is_partial };
+        let reach =
+            |(walk, &alignment): (&Walk, &usize)| reach(walk, alignment, lanes, is_packed.then_some(run), false);
+        let class = Class {
+            schedule: Schedule::Rows(rows),
+            rank: domain.rank(),
+            operands: domain.operands.iter().zip(alignments).map(reach).collect(),
+            needs_wide_index: needs_wide_index(domain),
+            lanes: lanes as u16,
+            is_packed,
+            has_whole_rows: is_packed,
+        };
+        let blocks = count.div_ceil(class.group_size() as usize / threads * if is_along { 1 } else { lanes });
+        let chunks = domain.length().div_ceil(length);
+        let radices = domain.extents.iter().copied().chain([if is_along { chunks } else { blocks }]).collect();
+        Self { class, groups: blocks * chunks, domain: domain.clone(), radices }
+    }
+
+    /// The value of a word that the domain determines, and otherwise 0.
+    pub fn word(&self, word: Word) -> u64 {
+        let (domain, shift) = (&self.domain, |dim: usize| self.radices[dim].next_power_of_two().ilog2());
+        match word {
+            Word::Address(_) | Word::Scalar(_) | Word::FirstGroup => 0,
+            Word::Groups => self.groups as u64,
+            Word::Count => (domain.count() / domain.length()) as u64,
+            Word::Length => domain.length() as u64,
+            Word::Chunk => chunk_length(domain) as u64,
+            Word::ChunkStride(operand) => {
+                (domain.operands[operand].chunk_stride / domain.operands[operand].unit()) as u64
+            }
+            Word::Extent(dim) => domain.extents[dim] as u64,
+            Word::Stride(operand, dim) => {
+                (domain.operands[operand].strides[dim] / domain.operands[operand].unit()) as u64
+            }
+            Word::Radix(dim) => self.radices[dim] as u64,
+            Word::Shift(dim) => shift(dim).into(),
+            Word::Multiplier(dim) => {
+                // `2^(bits + shift) / radix` rounded up has one bit too many; the kernel adds that bit's share itself.
+                let (bits, radix) = (if self.class.needs_wide_index { 64 } else { 32 }, self.radices[dim] as u128);
+                ((((1 << shift(dim)) - radix) << bits) / radix + 1) as u64
+            }
+        }
+    }
+}
+
+/// The elements in a vector of the widest array that moves along `run`.
+fn vector_lanes(domain: &Domain, run: usize) -> usize {
+    let moving = domain.operands.iter().filter(|walk| walk.strides[run] != 0 && !walk.is_counter());
+    (VECTOR_BYTES / moving.map(Walk::size).max().unwrap_or(4)).min(MOST_LANES)
+}
+
+/// `run` is the dimension along which a thread's lanes lie, if they never straddle its end.
+fn reach(walk: &Walk, alignment: usize, lanes: usize, run: Option<usize>, is_dense: bool) -> Reach {
+    let vector = (lanes * walk.size()).min(VECTOR_BYTES);
+    let keeps_alignment = |dims: Range<usize>| {
+        walk.strides[dims].iter().chain([&walk.chunk_stride]).all(|stride| stride.unsigned_abs().is_multiple_of(vector))
+    };
+    let rows_are_aligned = run.is_some_and(|run| {
+        walk.strides[run] == walk.unit() && keeps_alignment(0..run) && keeps_alignment(run + 1..walk.strides.len())
+    });
+    let class_of = |&stride: &isize| match stride / walk.unit() {
+        0 => Stride::Zero,
+        1 => Stride::One,
+        _ => Stride::Any,
+    };
+    let is_aligned = alignment >= vector && (is_dense || rows_are_aligned) && !walk.is_counter();
+    Reach {
+        strides: walk.strides.iter().map(class_of).collect(),
+        is_counter: walk.is_counter(),
+        is_dense,
+        is_aligned,
+        is_transposed: false,
+    }
+}
+
+fn is_transposed(walk: &Walk) -> bool {
+    let is_plain = !walk.is_counter() && walk.size() < VECTOR_BYTES;
+    is_plain && matches!(walk.strides[..], [.., across, along] if across == walk.unit() && along.abs() > across)
+}
+
+/// A row has one more 32-bit word than it needs, so that a column falls in different banks.
+pub(super) fn tile_pitch(side: usize, size: usize) -> usize {
+    side + 4_usize.div_ceil(size)
+}
+
+pub(super) fn tile_bytes(side: usize, size: usize) -> usize {
+    side * tile_pitch(side, size) * size
+}
+
+fn tile_side(domain: &Domain) -> Option<u8> {
+    let narrowest = domain.extents[domain.rank() - 2..].iter().copied().min()?;
+    let transposed = domain.operands[..domain.reads].iter().filter(|walk| is_transposed(walk));
+    let large_bytes: usize = transposed.map(|walk| tile_bytes(64, walk.size())).sum();
+    let side = if narrowest > 32 && large_bytes <= SHARED_BYTES { 64 } else { 32 };
+    (narrowest >= LEAST_TILED_EXTENT && large_bytes > 0).then_some(side)
+}
+
+/// Whether a position's number, also that of an idle thread past the end, or a cell's index can exceed 31 bits.
+fn needs_wide_index(domain: &Domain) -> bool {
+    let limit = i32::MAX as usize - 2 * LONGEST_ROW;
+    let reach = |walk: &Walk| -> usize {
+        let steps = walk
+            .strides
+            .iter()
+            .zip(&domain.extents)
+            .map(|(stride, extent)| (stride / walk.unit()).unsigned_abs() * (extent - 1));
+        (steps.sum::<usize>() + 1) * if walk.dtype.kind() == Kind::Complex { 2 } else { 1 }
+    };
+    domain.count() > limit || domain.operands.iter().any(|walk| reach(walk) > limit)
+}

@@ -1,0 +1,97 @@
+//! The logarithm and the functions built on it.
+
+use std::f64::consts::{FRAC_PI_2, LN_2};
+
+use fuselane_ir::Val;
+
+use super::arithmetic::fine_sqrt;
+use super::exponential::fine_exp;
+use super::{Complex, Fine, Plain};
+use crate::math::binary::{by_size, copysign, flip_sign, is_infinite, taming, taming_exponent};
+use crate::math::coefficients::{LN2, LOG2_E, LOG10_E};
+use crate::math::inverse_trigonometry::{atan2, fine_atan2};
+use crate::math::logarithm::{Precision, log_pair};
+use crate::math::{Pair, Table, two_to};
+
+/// `log(|z|)`.
+fn log_magnitude(z: Fine<'_>, precision: Precision) -> Pair<'_> {
+    let (x, y) = (z.re.value, z.im.value);
+    let (square, exponent) = (z.map(|part| part.times(taming(x, y, 2))).squared_magnitude(), taming_exponent(x) as f64);
+    let log = log_pair(square.normalized(), precision).times(0.5)
+        + Pair::from(by_size(x, y, [-exponent, exponent, 0.0])) * LN2.pair(x);
+    Pair::select(is_infinite(x) | is_infinite(y), log.like(f64::INFINITY), log)
+}
+
+pub fn log(z: Plain<'_>) -> Plain<'_> {
+    Complex { re: log_magnitude(z.fine(), Precision::Plain).rounded(), im: atan2(z.im, z.re) }
+}
+
+fn fine_log(z: Fine<'_>, precision: Precision) -> Fine<'_> {
+    Complex { re: log_magnitude(z, precision).normalized(), im: fine_atan2(z.im, z.re).normalized() }
+}
+
+fn log_times<'b>(z: Plain<'b>, factor: &Table) -> Plain<'b> {
+    fine_log(z.fine(), Precision::Plain).map(|part| (part * factor.pair(z.re)).rounded())
+}
+
+pub fn log2(z: Plain<'_>) -> Plain<'_> {
+    log_times(z, &LOG2_E)
+}
+
+pub fn log10(z: Plain<'_>) -> Plain<'_> {
+    log_times(z, &LOG10_E)
+}
+
+/// `1 + sign * z`, exactly.
+fn one_plus(z: Plain<'_>, sign: f64) -> Fine<'_> {
+    let z = z.map(|part| if sign < 0.0 { -part } else { part }).fine();
+    Complex { re: z.re.like(1.0) + z.re, ..z }
+}
+
+pub fn log1p(z: Plain<'_>) -> Plain<'_> {
+    Plain::select(z.is_zero(), z, fine_log(one_plus(z, 1.0), Precision::Plain).rounded())
+}
+
+pub fn pow<'b>(z: Plain<'b>, w: Plain<'b>) -> Plain<'b> {
+    let power = fine_exp(w.fine() * fine_log(z.fine(), Precision::Fine));
+    Plain::select(w.is_zero(), z.like(1.0), Plain::select(z.is_zero() & w.re.gt(0.0), z.like(0.0), power))
+}
+
+/// Whether `z` is so large that 1 vanishes beside it.
+fn is_vast(z: Plain<'_>) -> Val<'_> {
+    let limit = two_to(z.re.scalar().fraction_bits() + 2);
+    z.re.abs().gt(limit) | z.im.abs().gt(limit)
+}
+
+/// With `a = sqrt(1 - z)` and `b = sqrt(1 + z)`, no term of these cancels: `Re(a b)`, which is `cos(Re(asin(z)))` in
+/// the proportion that `Re(z)` is its sine, and `Im(asin(z))`, whose `sinh` is `Im(conj(a) b)`.
+fn arc_parts(z: Plain<'_>) -> (Pair<'_>, Val<'_>) {
+    let (a, b) = (fine_sqrt(one_plus(z, -1.0)), fine_sqrt(one_plus(z, 1.0)));
+    let sinh = (a.conj() * b).im.map(|part| flip_sign(part, z.im));
+    let near = log_pair((sinh + (sinh * sinh + sinh.like(1.0)).sqrt()).normalized(), Precision::Plain).rounded();
+    let height = is_vast(z).rarely(|| log_magnitude(z.fine(), Precision::Plain).plus(z.re.like(LN_2)).rounded(), near);
+    (Pair::select(is_vast(z) | z.re.is_nan(), z.im.abs().into(), (a * b).re), copysign(height, z.im))
+}
+
+pub fn asin(z: Plain<'_>) -> Plain<'_> {
+    let (cos, im) = arc_parts(z);
+    Complex { re: z.re.eq(0.0).select(z.re, fine_atan2(z.re.into(), cos).rounded()), im }
+}
+
+pub fn acos(z: Plain<'_>) -> Plain<'_> {
+    let (cos, im) = arc_parts(z);
+    let re = fine_atan2(cos.map(|part| flip_sign(part, cos.value)), z.re.into()).rounded();
+    Complex { re: z.re.eq(0.0).select(z.re.like(FRAC_PI_2), re), im: -im }
+}
+
+/// `(log(1 + z) - log(1 - z)) / 2`. The angles add up, and far out the real part is `Re(1 / z)`.
+pub fn atanh(z: Plain<'_>) -> Plain<'_> {
+    let [above, below] = [1.0, -1.0].map(|sign| fine_log(one_plus(z, sign), Precision::Plain));
+    let near = (above - below).map(|part| part.rounded() * 0.5);
+    let far = || {
+        let re = (is_infinite(z.re) | is_infinite(z.im)).select(z.re.like(0.0), super::divide(z.like(1.0), z).re);
+        Complex { re, im: z.im.is_nan().select(z.im, FRAC_PI_2) }
+    };
+    let result = Plain::rarely(is_vast(z), far, near);
+    Complex { re: copysign(z.re.eq(0.0).select(z.re, result.re), z.re), im: copysign(result.im, z.im) }
+}

@@ -1,0 +1,64 @@
+//! Angles from ratios.
+
+use fuselane_ir::Val;
+
+use super::Pair;
+use super::binary::{flip_sign, has_sign, taming};
+use super::coefficients::{ASIN, ATAN, ATAN_FINE, HALF_PI, THIRD};
+
+/// `quarters * pi / 2 - angle`.
+fn back_from<'b>(quarters: f64, angle: Val<'b>) -> Val<'b> {
+    let parts = HALF_PI.of(angle);
+    quarters * parts[0] - (angle - quarters * parts[1])
+}
+
+/// Whether `|x|` is above one half; and `asin(|x|)` if it is not, or else `acos(|x|)`, by way of the half angle.
+fn small_arc(x: Val<'_>) -> (Val<'_>, Val<'_>) {
+    let is_steep = x.abs().gt(0.5);
+    let square = is_steep.select(x.abs().fma(-0.5, 0.5), x * x);
+    let sine = is_steep.select(square.sqrt(), x.abs());
+    let angle = (ASIN.at(square) * square).fma(sine, sine);
+    (is_steep, is_steep.select(angle + angle, angle))
+}
+
+pub fn asin(x: Val<'_>) -> Val<'_> {
+    let (is_steep, angle) = small_arc(x);
+    flip_sign(is_steep.select(back_from(1.0, angle), angle), x)
+}
+
+pub fn acos(x: Val<'_>) -> Val<'_> {
+    let (is_steep, angle) = small_arc(x);
+    is_steep.select(x.lt(0.0).select(back_from(2.0, angle), angle), back_from(1.0, flip_sign(angle, x)))
+}
+
+/// The ratio of the shorter side to the longer, also for two zeros and for two infinities.
+fn tangent<'b>(short: Val<'b>, long: Val<'b>) -> Val<'b> {
+    short.eq(long).select(short.eq(0.0).select(short, 1.0), short / long)
+}
+
+pub fn atan2<'b>(y: Val<'b>, x: Val<'b>) -> Val<'b> {
+    let is_steep = y.abs().gt(x.abs());
+    let angle = ATAN.odd(tangent(is_steep.select(x.abs(), y.abs()), is_steep.select(y.abs(), x.abs())));
+    let level = has_sign(x).select(back_from(2.0, angle), angle);
+    flip_sign(is_steep.select(back_from(1.0, flip_sign(angle, x)), level), y)
+}
+
+/// `atan2`, with enough digits to be multiplied by a large number. Halving the angle twice leaves a short series.
+pub fn fine_atan2<'b>(y: Pair<'b>, x: Pair<'b>) -> Pair<'b> {
+    let factor = taming(x.value, y.value, 2);
+    let [across, up] = [x, y].map(|side| side.map(|part| flip_sign(part, side.value)).times(factor));
+    let is_steep = up.value.gt(across.value);
+    let (short, long, one) = (Pair::select(is_steep, across, up), Pair::select(is_steep, up, across), x.like(1.0));
+    let error = (short / long).error();
+    let ratio = Pair::new(tangent(short.value, long.value), error.is_nan().select(error.like(0.0), error));
+    let t = (0..2).fold(ratio, |t, _| t / (one + (one + t * t).sqrt()));
+    let square = t * t;
+    let angle = (t - t * square * THIRD.pair(t.value)
+        + Pair::from(t.value * square.value * square.value * ATAN_FINE.at(square.value)))
+    .times(4.0);
+    // Quartering a subnormal ratio would lose its digits.
+    let angle = Pair::select(ratio.value.lt(super::two_to(-x.value.scalar().fraction_bits())), ratio, angle);
+    let (quarter, signed) = (HALF_PI.pair(t.value), |angle: Pair<'b>, sign| angle.map(|part| flip_sign(part, sign)));
+    let level = Pair::select(has_sign(x.value), quarter.times(2.0) - angle, angle);
+    signed(Pair::select(is_steep, quarter - signed(angle, x.value), level), y.value)
+}

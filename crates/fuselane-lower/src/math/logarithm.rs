@@ -1,0 +1,133 @@
+//! Logarithms.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use fuselane_ir::Val;
+
+use super::binary::{exponent_field, flip_sign, least_normal};
+use super::coefficients::{LN2_SHORT, LOG, LOG_FINE, LOG2_E, LOG10_E, THIRD};
+use super::{Pair, Table, softening, two_to};
+
+/// How many digits beyond its type's a logarithm has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Precision {
+    /// About four bits.
+    Plain,
+    /// Enough to multiply it by any exponent of a finite power.
+    Fine,
+}
+
+/// A positive normal number as `2^exponent * (1 + fraction)`, with `1 + fraction` between `sqrt(1/2)` and `sqrt(2)`.
+struct Split<'b> {
+    exponent: Val<'b>,
+    fraction: Val<'b>,
+}
+
+impl<'b> Split<'b> {
+    fn new(x: Val<'b>) -> Self {
+        let (float, least) = (x.scalar(), x.like(FRAC_1_SQRT_2).bits());
+        let shifted = Self::shifted(x);
+        let significand = ((shifted & ((1 << float.fraction_bits()) - 1)) + least).bitcast(float);
+        Self { exponent: exponent_field(shifted, float, float.exponent_bias()), fraction: significand - 1.0 }
+    }
+
+    /// Bits whose exponent field is that of the split.
+    fn shifted(x: Val<'b>) -> Val<'b> {
+        x.bits() + (x.like(1.0).bits() - x.like(FRAC_1_SQRT_2).bits())
+    }
+
+    /// The split of `1 + x`, whose fraction keeps the digits that the sum loses. The sum must be below `2^(bias - 1)`.
+    fn of_one_plus(x: Val<'b>) -> Self {
+        let float = x.scalar();
+        let field = Self::shifted(x + 1.0) & (-1 << float.fraction_bits());
+        let inverse = (field.like((2 * float.exponent_bias()) << float.fraction_bits()) - field).bitcast(float);
+        Self { fraction: x.fma(inverse, inverse - 1.0), ..Self::new(x + 1.0) }
+    }
+
+    /// With `u = f / (1 + f / 2)`, `log(1 + f)` is an odd series in `u` that falls quickly.
+    fn log(self, precision: Precision) -> Pair<'b> {
+        let Self { exponent, fraction: f } = self;
+        let half = f * 0.5;
+        let u = f / (half + 1.0);
+        let (square, u_error) = (u * u, (-u).fma(half, f - u) * u.fma(-0.5, 1.0));
+        let ln2 = LN2_SHORT.of(f);
+        let head = Pair::ordered_sum(exponent * ln2[0], u);
+        if precision == Precision::Plain {
+            return head.plus(exponent.fma(ln2[1], (u * square).fma(LOG.at(square), u_error)));
+        }
+        let exact = Pair::new(u, u_error);
+        let cubic = exact * exact * (exact * THIRD.pair(f).times(0.25));
+        let tail = exponent.fma(ln2[1], (u * square * square).fma(LOG_FINE.at(square), u_error + cubic.error()));
+        let body = Pair::ordered_sum(head.value, cubic.value);
+        Pair::ordered_sum(body.value, body.error() + head.error() + tail)
+    }
+}
+
+/// Whether `x` is anything but a positive normal number.
+fn is_unusual(x: Val<'_>) -> Val<'_> {
+    let unit = 1 << x.scalar().fraction_bits();
+    // An infinity wraps around to below zero, and a negative one to below the unit.
+    (x.bits() + unit).lt(2 * unit)
+}
+
+/// `finish` of the logarithm of `x`. It gets zeros, infinities, negative numbers and NaN as their plain logarithm.
+fn with_log<'b, const N: usize>(
+    x: Val<'b>,
+    precision: Precision,
+    finish: impl Fn(Pair<'b>) -> [Val<'b>; N],
+) -> [Val<'b>; N] {
+    let unusual = || {
+        let boost = x.scalar().fraction_bits() + 1;
+        let split = Split::new(x * two_to(boost));
+        let subnormal = finish(Split { exponent: split.exponent - boost, ..split }.log(precision));
+        let special = x.eq(0.0).select(x.like(f64::NEG_INFINITY), x.lt(0.0).select(x.like(f64::NAN), x));
+        let is_subnormal = x.gt(0.0) & x.lt(least_normal(x));
+        std::array::from_fn(|k| is_subnormal.select(subnormal[k], if k == 0 { special } else { x.like(0.0) }))
+    };
+    is_unusual(x).rarely_each(unusual, finish(Split::new(x).log(precision)))
+}
+
+pub fn log_pair(x: Pair<'_>, precision: Precision) -> Pair<'_> {
+    let [value, error] = with_log(x.value, precision, |log| [log.value, log.error()]);
+    Pair::new(value, error).inherit(x, || 1.0 / x.value)
+}
+
+pub fn log(x: Val<'_>) -> Val<'_> {
+    with_log(x, Precision::Plain, |log| [log.sum()])[0]
+}
+
+fn log_times<'b>(x: Val<'b>, factor: &Table) -> Val<'b> {
+    let factor = factor.of(x);
+    with_log(x, Precision::Plain, |log| [log.value.fma(factor[0], log.error().fma(factor[0], log.value * factor[1]))])
+        [0]
+}
+
+pub fn log2(x: Val<'_>) -> Val<'_> {
+    log_times(x, &LOG2_E)
+}
+
+pub fn log10(x: Val<'_>) -> Val<'_> {
+    log_times(x, &LOG10_E)
+}
+
+/// `log(1 + x)`, for an `x` above -1 that is far from overflow.
+pub fn log1p_of_moderate(x: Val<'_>) -> Val<'_> {
+    Split::of_one_plus(x).log(Precision::Plain).sum()
+}
+
+pub fn log1p(x: Val<'_>) -> Val<'_> {
+    let is_moderate = x.gt(-1.0) & x.lt(two_to(x.scalar().fraction_bits()));
+    (!is_moderate).rarely(|| log(x + 1.0), x.eq(0.0).select(x, log1p_of_moderate(x)))
+}
+
+/// The odds of the less likely side are `1 + (1 - 2 p) / p`, which keeps the digits around one half.
+pub fn logit(x: Val<'_>) -> Val<'_> {
+    let p = x.lt(0.5).select(x, 1.0 - x);
+    let common = log1p_of_moderate(p.fma(-2.0, 1.0) / p);
+    flip_sign((!p.gt(two_to(-2 - x.scalar().fraction_bits()))).rarely(|| -log(p), common), x - 0.5)
+}
+
+pub fn logaddexp<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
+    // Equal infinities have no difference.
+    x.gt(y).select(x, y) + softening(x.eq(y).select(x.like(0.0), x - y))
+}

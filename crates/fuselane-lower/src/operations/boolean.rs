@@ -1,0 +1,26 @@
+//! Operations on bools.
+
+use fuselane_graph::Op;
+use fuselane_ir::Val;
+
+use super::always;
+
+pub fn apply<'b>(op: Op, [x, y, z, _]: [Val<'b>; 4]) -> Val<'b> {
+    use Op::*;
+    match op {
+        Add | Maximum | Fmax | ClampMin | LogicalOr | BitwiseOr => x | y,
+        Mul | Minimum | Fmin | ClampMax | LogicalAnd | BitwiseAnd => x & y,
+        Ne | LogicalXor | BitwiseXor => x ^ y,
+        LogicalNot | BitwiseNot => !x,
+        Clamp => (x | y) & z,
+        Abs | Sign => x,
+        Eq => !(x ^ y),
+        Lt => !x & y,
+        Le => !x | y,
+        Gt => x & !y,
+        Ge => x | !y,
+        IsFinite | IsReal => always(x, true),
+        IsNan | IsInf | IsPosInf | IsNegInf | SignBit => always(x, false),
+        _ => unreachable!("typing refuses {op:?} of bools"),
+    }
+}

@@ -1,0 +1,174 @@
+//! The passes of a formula with reductions over a row. A schedule says only how to walk the row and join the lanes.
+
+use std::cell::RefCell;
+
+use fuselane_graph::{DType, Formula, Kind, Op, Reducer, Step};
+use fuselane_ir::{Scalar, Val};
+use smallvec::SmallVec;
+
+use crate::element::{Element, working_type};
+use crate::evaluate::{Evaluation, Lanes};
+use crate::operations::{self, from_bool};
+
+/// What a pass has combined so far, as numbers that can move between lanes.
+pub type State<'b> = Vec<Val<'b>>;
+
+/// A reducer and its operands.
+pub type Combination = (Reducer, SmallVec<[u32; 4]>);
+
+/// The reductions of a formula. The parts of a tuple share one.
+pub fn distinct(formula: &Formula) -> Vec<Combination> {
+    let mut found = Vec::new();
+    for (step, _) in &formula.steps {
+        if let Step::Reduce(reducer, _, operands) = step
+            && !found.contains(&(reducer.clone(), operands.clone()))
+        {
+            found.push((reducer.clone(), operands.clone()));
+        }
+    }
+    found
+}
+
+/// The results that have an element for each position, with their operand numbers.
+fn results(formula: &Formula, are_per_row: bool) -> impl Iterator<Item = (u32, usize)> {
+    let reads = formula.is_per_row.len() - formula.results.len();
+    formula.results.iter().copied().zip(reads..).filter(move |&(_, operand)| formula.is_per_row[operand] == are_per_row)
+}
+
+pub fn pass_count(formula: &Formula) -> usize {
+    let timings = formula.timings();
+    let stores = results(formula, false).map(|(step, _)| timings[step as usize].passes + 1);
+    timings.iter().map(|timing| timing.passes).chain(stores).max().unwrap_or(0)
+}
+
+/// Computes a formula for the rows of `row`, whose reads and writes are those that have one element for a row.
+/// `sweep` runs a pass over them, and gives its state with all lanes of a row joined.
+pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'_, 'b>) -> State<'b>) {
+    let (timings, passes, cache) = (formula.timings(), pass_count(formula), RefCell::default());
+    let mut reduced: Vec<Option<Element<'b>>> = vec![None; formula.steps.len()];
+    for number in 0..=passes {
+        let mut shared = Evaluation::new(formula, row, |step| reduced[step]);
+        let is_ready = |&step: &u32| timings[step as usize].is_per_row && timings[step as usize].passes <= number;
+        shared.compute((0..timings.len() as u32).filter(is_ready));
+        (0..timings.len() as u32).filter(is_ready).for_each(|step| reduced[step as usize] = Some(shared.element(step)));
+        if number == passes {
+            return results(formula, true)
+                .for_each(|(step, operand)| row.write(operand, shared.element(step).to_stored()));
+        }
+        let is_due = |(_, operands): &Combination| {
+            operands.iter().map(|&step| timings[step as usize].passes).max() == Some(number)
+        };
+        let combinations = distinct(formula).into_iter().filter(is_due).collect();
+        // An earlier write could spoil the reads of a later pass, in an update in place.
+        let stores = results(formula, false).filter(|_| number + 1 == passes).collect();
+        let pass = Pass { formula, known: &reduced, combinations, stores, prefetches: number == 0, cache: &cache };
+        let tuples: Vec<_> = pass.combinations.iter().cloned().zip(pass.unpack(&sweep(&pass))).collect();
+        for (element, (step, _)) in reduced.iter_mut().zip(&formula.steps) {
+            let Step::Reduce(reducer, part, operands) = step else { continue };
+            let own = tuples.iter().find(|((other, values), _)| (other, values) == (reducer, operands));
+            *element = element.or(own.map(|(_, tuple)| tuple[usize::from(*part)]));
+        }
+    }
+}
+
+type Tuple<'b> = SmallVec<[Element<'b>; 2]>;
+
+/// One walk over a row.
+pub struct Pass<'a, 'b> {
+    formula: &'a Formula,
+    /// The values that are the same all along the row.
+    known: &'a [Option<Element<'b>>],
+    combinations: Vec<Combination>,
+    stores: Vec<(u32, usize)>,
+    prefetches: bool,
+    /// What earlier passes have computed, for each of the places that a schedule keeps in registers.
+    cache: &'a RefCell<Vec<Vec<Option<Element<'b>>>>>,
+}
+
+impl<'b> Pass<'_, 'b> {
+    fn types(&self, (reducer, operands): &Combination) -> SmallVec<[DType; 2]> {
+        operands[..reducer.width()].iter().map(|&step| self.formula.steps[step as usize].1).collect()
+    }
+
+    fn pack(&self, tuples: impl IntoIterator<Item = Tuple<'b>>) -> State<'b> {
+        let numbers = |element: Element<'b>| {
+            element.parts().into_iter().take(1 + usize::from(element.dtype.kind() == Kind::Complex))
+        };
+        let number =
+            |value: Val<'b>| if value.scalar() == Scalar::Bool { from_bool(value, Scalar::I32) } else { value };
+        tuples.into_iter().flatten().flat_map(numbers).map(number).collect()
+    }
+
+    fn unpack(&self, state: &[Val<'b>]) -> Vec<Tuple<'b>> {
+        let mut numbers = state.iter().copied();
+        let mut next = || -> Val<'b> { numbers.next().expect("a state has a number for each part") };
+        let mut element = |dtype: DType| match dtype.kind() {
+            Kind::Bool => Element::new(dtype, next().ne(0)),
+            Kind::Complex => Element::from_parts(dtype, [next(), next()]),
+            _ => Element::new(dtype, next()),
+        };
+        self.combinations
+            .iter()
+            .map(|combination| self.types(combination).into_iter().map(&mut element).collect())
+            .collect()
+    }
+
+    /// Whether the pass is the first to touch an operand that runs along the row.
+    pub fn streams(&self, operand: usize) -> bool {
+        let is_read = operand < self.formula.is_per_row.len() - self.formula.results.len();
+        !self.formula.is_per_row[operand] && if is_read { self.prefetches } else { !self.stores.is_empty() }
+    }
+
+    /// Whether the order of combining changes the result, through rounding.
+    pub fn rounds(&self) -> bool {
+        self.combinations
+            .iter()
+            .any(|combination| combination.0 == Reducer::Sum && self.types(combination)[0].is_inexact())
+    }
+
+    /// The state that has combined nothing, with the lanes of `like`.
+    pub fn identity(&self, like: Val<'b>) -> State<'b> {
+        let zero = |dtype| Element::new(dtype, like.number(0, working_type(dtype)));
+        self.pack(self.combinations.iter().map(|combination| self.types(combination).into_iter().map(zero).collect()))
+    }
+
+    /// The state that a partial stage has stored. `load` reads a result.
+    pub fn stored(&self, load: impl Fn(usize) -> Element<'b>) -> State<'b> {
+        let partials: Vec<usize> = results(self.formula, true).map(|(_, operand)| operand).collect();
+        self.pack([partials.into_iter().map(load).collect()])
+    }
+
+    pub fn merge(&self, earlier: &[Val<'b>], later: &[Val<'b>]) -> State<'b> {
+        let pairs = self.unpack(earlier).into_iter().zip(self.unpack(later));
+        self.pack(pairs.map(|(a, b)| [operations::apply(Op::Add, &[a[0], b[0]], a[0].dtype)].into_iter().collect()))
+    }
+
+    /// Combines the elements of `lanes` into `state`, and stores their results. Later passes reuse the values of a
+    /// visit that has a `place`.
+    pub fn visit(&self, lanes: &dyn Lanes<'b>, place: Option<usize>, state: &[Val<'b>]) -> State<'b> {
+        let mut cache = self.cache.borrow_mut();
+        let cached = |step: usize| -> Option<Element<'b>> { *cache.get(place?)?.get(step)? };
+        let known = |step: usize| {
+            self.known[step].map(|element: Element<'b>| element.splat(lanes.count())).or_else(|| cached(step))
+        };
+        let mut evaluation = Evaluation::new(self.formula, lanes, known);
+        let operands = self.combinations.iter().flat_map(|(_, operands)| operands.iter().copied());
+        evaluation.compute(operands.chain(self.stores.iter().map(|&(step, _)| step)));
+        let tuple = |(reducer, operands): &Combination| {
+            operands[..reducer.width()].iter().map(|&step| evaluation.element(step)).collect::<Tuple>()
+        };
+        let merged = self.merge(state, &self.pack(self.combinations.iter().map(tuple).collect::<Vec<_>>()));
+        let values: Vec<_> = self.stores.iter().map(|&(step, _)| evaluation.element(step).to_stored()).collect();
+        self.stores.iter().zip(values).for_each(|(&(_, operand), value)| lanes.write(operand, value));
+        if let Some(place) = place {
+            let length = cache.len().max(place + 1);
+            cache.resize(length, Vec::new());
+            cache[place] = evaluation.into_elements();
+        }
+        merged
+            .into_iter()
+            .zip(state)
+            .map(|(new, &old)| lanes.mask().map_or(new, |mask| mask.select(new, old)))
+            .collect()
+    }
+}
