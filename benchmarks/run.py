@@ -21,23 +21,15 @@ os.environ.update(THP_MEM_ALLOC_ENABLE="1", JAX_ENABLE_X64="1", XLA_PYTHON_CLIEN
 
 import fuselane as fl
 import jax
-import ml_dtypes
 import numpy as np
 import torch
 from fuselane import _native
-from timing import bandwidth, compare, first_touch
+from timing import TIE, bandwidth, compare, first_touch, to_numpy
 from workloads import CHAIN, Formula, Workload, workloads
 
 Calls = dict[str, Callable[[], Any]]
 # Smaller arrays stay in the caches, so the bandwidth of memory is no floor for them.
 CACHE_BYTES = 64 << 20
-TIE = 1.03
-
-
-def to_numpy(tensor: torch.Tensor) -> np.ndarray:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).cpu().numpy().view(ml_dtypes.bfloat16).copy()
-    return tensor.cpu().numpy().copy()
 
 
 def bound(function: Callable[..., Any], arguments: Any) -> Callable[[], Any]:
@@ -54,7 +46,7 @@ def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
     if formula.scalar:
         import numba
 
-        signature = f"f4({', '.join(['f4'] * len(arrays))})"
+        signature = f"{arrays[0].dtype}({', '.join(str(array.dtype) for array in arrays)})"
         for target in ("cpu", "parallel"):
             peers[f"numba {target}"] = bound(numba.vectorize([signature], target=target)(formula.scalar), arrays)
     if formula.numexpr:
@@ -64,10 +56,20 @@ def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
     return peers
 
 
-def check(result: Any, exact: torch.Tensor, dtype: torch.dtype) -> None:
-    actual = result if isinstance(result, torch.Tensor) else torch.from_numpy(result.astype(np.float64))
-    tolerance = 16 * torch.finfo(dtype).eps if dtype.itemsize > 2 else torch.finfo(dtype).eps
-    torch.testing.assert_close(actual.double(), exact, rtol=tolerance, atol=tolerance)
+def parts(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def widened(array: Any) -> torch.Tensor:
+    if not isinstance(array, torch.Tensor):
+        array = torch.from_numpy(np.asarray(array, np.complex128 if np.iscomplexobj(array) else np.float64))
+    return array.to(torch.complex128 if array.is_complex() else torch.float64)
+
+
+def check(result: Any, exact: Any, dtype: torch.dtype) -> None:
+    tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 1) if dtype.is_floating_point or dtype.is_complex else 0
+    for actual, expected in zip(parts(result), parts(exact), strict=True):
+        torch.testing.assert_close(widened(actual), widened(expected), rtol=tolerance, atol=tolerance)
 
 
 def row(*cells: Any) -> None:
@@ -93,8 +95,8 @@ class Bench:
 
     def measure(self, workload: Workload) -> None:
         formula, tensors = workload.formula, workload.make()
-        exact = formula.torch(*(tensor.double() for tensor in tensors))
-        written = exact.numel() * tensors[0].element_size()
+        exact = formula.torch(*map(widened, tensors))
+        written = sum(part.nbytes for part in parts(formula.torch(*tensors)))
         moved = written + sum(tensor.nbytes for tensor in tensors)
         floor = None
         if moved > CACHE_BYTES:

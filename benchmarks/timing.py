@@ -6,13 +6,21 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import torch
 
-ROUNDS = 9
-BATCH_SECONDS = 0.03
+TIE = 1.03
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).cpu().numpy().view(ml_dtypes.bfloat16).copy()
+    return tensor.cpu().numpy().copy()
 
 
 def wait(result: Any) -> None:
+    result = result[-1] if isinstance(result, tuple) else result
     if hasattr(result, "block_until_ready"):
         result.block_until_ready()
     elif torch.cuda.is_initialized():
@@ -27,19 +35,27 @@ def batch(call: Callable[[], Any], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def compare(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    """The median seconds of each call, over interleaved batches."""
-    counts = {}
+def compare(
+    calls: dict[str, Callable[[], Any]], rounds: int = 9, seconds: float = 0.03, drops_slow: bool = False
+) -> dict[str, float]:
+    """The median seconds of each call, over interleaved batches of about `seconds`.
+
+    With `drops_slow`, a call that is long and several times slower than another keeps its first time.
+    """
+    first = {}
     for name, call in calls.items():
-        batch(call, 2)
-        counts[name] = max(1, min(20_000, int(BATCH_SECONDS / min(batch(call, 2) for _ in range(2)))))
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
+        first[name] = batch(call, 1)
+        if not drops_slow or first[name] < 0.1:
+            first[name] = min(batch(call, 2 if first[name] < seconds else 1) for _ in range(2))
+    is_hopeless = {name: drops_slow and time > max(0.02, 4 * min(first.values())) for name, time in first.items()}
+    times: dict[str, list[float]] = {name: [] for name in calls if not is_hopeless[name]}
+    for _ in range(rounds):
+        for name, runs in times.items():
+            count = max(1, min(20_000, int(seconds / first[name])))
             # The untimed part outlasts the spinning of the previous library's threads.
-            batch(call, -(-counts[name] // 2))
-            times[name].append(batch(call, counts[name]))
-    return {name: statistics.median(runs) for name, runs in times.items()}
+            batch(calls[name], -(-count // 2))
+            runs.append(batch(calls[name], count))
+    return {**first, **{name: statistics.median(runs) for name, runs in times.items()}}
 
 
 def bandwidth(device: str) -> float:

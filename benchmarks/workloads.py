@@ -1,5 +1,6 @@
 """The workloads. Each is written once for torch, once for NumPy-like libraries, and once per element for Numba."""
 
+import cmath
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,6 +57,9 @@ def both(function: Function, *rest: Any) -> Formula:
 EXP = Formula(torch.exp, lambda xp, a: xp.exp(a), lambda a: math.exp(a), "exp(a)")
 CHAIN = Formula(chain, chain_array, chain_scalar)
 SWIGLU = Formula(lambda a, b: F.silu(a) * b, lambda xp, a, b: a / (1 + xp.exp(-a)) * b)
+SQRT = both(lambda xp, a: xp.sqrt(a), lambda a: cmath.sqrt(a))
+COMPLEX_EXP = both(lambda xp, a: xp.exp(a), lambda a: cmath.exp(a))
+REMAINDER = both(lambda xp, a: a % 1000, lambda a: a % 1000, "a % 1000")
 ADD_TRANSPOSED = Formula(lambda a, b: a + b.t(), lambda xp, a, b: a + b.T)
 BIAS = Formula(lambda a, b: (a + b).relu(), lambda xp, a, b: xp.maximum(a + b, 0))
 
@@ -77,6 +81,10 @@ def workloads(device: str) -> list[Workload]:
     odd = math.isqrt(big // 2) | 1
     return [
         *listed,
+        Workload("sqrt c64", SQRT, lambda: (normal(big // 4, dtype=torch.complex64),)),
+        Workload("exp c64", COMPLEX_EXP, lambda: (normal(big // 4, dtype=torch.complex64),)),
+        Workload("frexp f32", both(lambda xp, a: xp.frexp(a)), lambda: (normal(big // 2),)),
+        Workload("remainder i32", REMAINDER, lambda: (normal(big).mul(1e6).int(),)),
         Workload("add transposed", ADD_TRANSPOSED, lambda: (normal(big // side, side), normal(side, big // side))),
         Workload("bias bf16 inner 3", BIAS, lambda: (normal(big // 4, 3, dtype=bf16), normal(3, dtype=bf16))),
         # Other functions, types, sizes and layouts, as a check against tuning to the above.

@@ -159,6 +159,12 @@ def complex_spread(dtype, count):
     return torch.cat([torch.complex(*pairs("", real, count)), circle, *(offsets + centre for centre in centres)])
 
 
+def complex_inputs(name, dtype, count):
+    """`exp2` knows its angle to twice the digits of the type, which is enough up to an imaginary part of 1 / eps."""
+    z = complex_spread(dtype, count)
+    return z[z.imag.abs() * torch.finfo(dtype).eps < 1] if name == "exp2" else z
+
+
 def complex_pairs(name, dtype, count):
     z, w = complex_spread(dtype, count), complex_spread(dtype, count)
     if name == "pow":

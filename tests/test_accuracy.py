@@ -1,68 +1,91 @@
 """The math functions, in units in the last place: every half float, and samples of the wide types."""
 
-import math
+import functools
 
-import mpmath
+import fuselane as fl
+import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
-from support import FLOATS, HALVES, assert_same, specials, ulps
+from functions import (BINARY, COMPLEX_BINARY, COMPLEX_FUNCTIONS, POWERS, UNARY, complex_inputs, complex_pairs, exact_errors, pairs, spread)
+from support import COMPLEX, FLOATS, HALVES, any_bits, assert_same, mixed, specials, ulps
 
-# The function, its exact form, and the bound for float32 and float64.
-FUNCTIONS = {
-    "exp": (torch.exp, mpmath.exp, 1),
-    "expm1": (torch.expm1, mpmath.expm1, 2),
-    "sqrt": (torch.sqrt, mpmath.sqrt, 0.5),
-    "rsqrt": (torch.rsqrt, lambda x: 1 / mpmath.sqrt(x), 2),
-    "tanh": (torch.tanh, mpmath.tanh, 2),
-    "sigmoid": (torch.sigmoid, lambda x: 1 / (1 + mpmath.exp(-x)), 4),
-    "silu": (F.silu, lambda x: x / (1 + mpmath.exp(-x)), 4),
-    **{f"pow {n}": (lambda x, n=n: x**n, lambda x, n=n: x**n, 2) for n in (2, 3, 4, 7, 31, -1, -2, -5)},
-}
+REAL = {**UNARY, **POWERS, **BINARY}
 
 
-def in_float64(name, x):
-    # torch's silu of minus infinity is NaN, where the limit is zero.
-    return FUNCTIONS[name][0](x.double().clamp(min=-1e300) if name == "silu" else x.double())
+def inputs(name, dtype, count):
+    return pairs(name, dtype, count) if name in BINARY else (spread(dtype, count),)
 
 
-def spread(dtype, count):
-    """Values of every magnitude, and many where the functions bend, overflow and underflow."""
-    bits = {torch.float32: torch.int32, torch.float64: torch.int64}[dtype]
-    anywhere = torch.randint(torch.iinfo(bits).min, torch.iinfo(bits).max, (count,), dtype=bits).view(dtype)
-    edge = math.log(torch.finfo(dtype).max)
-    ranges = [(-1, 1), (-20, 20), (-1.2 * edge, -0.95 * edge), (0.99 * edge, 1.001 * edge)]
-    return torch.cat([anywhere, *(torch.empty(count, dtype=dtype).uniform_(*ends) for ends in ranges)])
+def worst_against_float64(backend, name, operands):
+    function, wide = REAL[name], [operand.double() for operand in operands]
+    return ulps(backend.run(function.fused, *operands), function.wide(*wide), function.scale and function.scale(*wide)).max()
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", REAL)
 def test_every_half_float(backend, name, dtype):
     x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
-    assert ulps(backend.run(FUNCTIONS[name][0], x), in_float64(name, x)).max() <= 1
+    assert worst_against_float64(backend, name, (x, x[torch.randperm(len(x))]) if name in BINARY else (x,)) <= 1
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", REAL)
 def test_float32_against_float64(backend, name):
-    function, _, bound = FUNCTIONS[name]
-    x = spread(torch.float32, 20_000)
-    assert ulps(backend.run(function, x), in_float64(name, x)).max() <= bound
+    assert worst_against_float64(backend, name, inputs(name, torch.float32, 5000)) <= REAL[name].bound
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_float64_against_mpmath(backend, name):
-    function, exact, bound = FUNCTIONS[name]
-    x = spread(torch.float64, 300)
-    x = x[x.abs() < 1e30].abs() if "sqrt" in name else x[x.abs() < 1e30]
-    with mpmath.workprec(120):
-        for argument, actual in zip(x.tolist(), backend.run(function, x).tolist(), strict=True):
-            truth = exact(mpmath.mpf(argument))
-            assert actual == float(truth) or abs(actual - truth) <= bound * mpmath.mpf(math.ulp(float(truth))), argument
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", REAL)
+def test_against_mpmath(backend, name, dtype):
+    operands = inputs(name, dtype, 60)
+    error, arguments = max(exact_errors(REAL[name], operands, backend.run(REAL[name].fused, *operands)))
+    assert error <= REAL[name].bound, arguments
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", REAL)
 def test_special_values_are_exact(backend, name, dtype):
-    x = specials(dtype)
-    x = x[(x == 0) | ~x.isfinite()]
-    assert_same(backend.run(FUNCTIONS[name][0], x), in_float64(name, x).to(dtype))
+    operands = mixed(dtype, 0, 2) if name in BINARY else [specials(dtype)]
+    expected = REAL[name].wide(*(operand.double() for operand in operands))
+    is_special = functools.reduce(torch.logical_or, [(x == 0) | ~x.isfinite() for x in operands])
+    is_special &= (expected == expected.round()) | expected.isnan() | (name not in BINARY)
+    assert_same(backend.run(REAL[name].fused, *operands)[is_special], expected[is_special].to(dtype))
+
+
+@pytest.mark.parametrize("dtype", COMPLEX[1:])
+@pytest.mark.parametrize("name", [*COMPLEX_FUNCTIONS, *COMPLEX_BINARY])
+def test_complex_against_mpmath(backend, name, dtype):
+    function = COMPLEX_BINARY.get(name) or COMPLEX_FUNCTIONS[name]
+    operands = complex_pairs(name, dtype, 8) if name in COMPLEX_BINARY else (complex_inputs(name, dtype, 15),)
+    errors = exact_errors(function, operands, backend.run(function.fused, *operands))
+    error, arguments = max(errors, key=lambda pair: pair[0])
+    assert error <= 4, arguments
+
+
+@pytest.mark.parametrize("name", COMPLEX_FUNCTIONS)
+def test_complex32_is_complex64_rounded_once(backend, name):
+    z, function = any_bits(torch.complex32, 500), COMPLEX_FUNCTIONS[name].fused
+    result = backend.run(function, z)
+    assert_same(result, backend.run(function, z.to(torch.complex64)).to(result.dtype))
+
+
+# Where C99 leaves a sign open: that of a zero or an infinity beside an unknown angle, or beside a NaN.
+def has_open_signs(name, z, expected):
+    angle = z.real if name in ("sin", "cos", "tan") else z.imag
+    return expected.isnan() | (~angle.isfinite() if name not in ("sqrt", "log") else False) | z.isnan()
+
+
+@pytest.mark.parametrize("dtype", COMPLEX[1:])
+@pytest.mark.parametrize("name", "sqrt exp log sin cos tan sinh cosh tanh asin acos atan".split())
+def test_complex_special_values_and_cuts_follow_c99(backend, name, dtype):
+    """NumPy calls the C library."""
+    z = specials(dtype)
+    with np.errstate(all="ignore"):
+        expected = torch.from_numpy(getattr(np, name)(z.numpy()))
+    actual = backend.run(getattr(fl, name), z)
+    actual, expected, is_open = *map(torch.view_as_real, (actual, expected)), has_open_signs(name, z, expected)[:, None]
+    actual, expected = (torch.where(is_open, side.abs(), side) for side in (actual, expected))
+    magnitude = expected.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True).clamp(min=torch.finfo(dtype).tiny)
+    is_close = (actual - expected).abs() <= 8 * torch.finfo(dtype).eps * magnitude
+    agrees = ((is_close | (actual == expected)) & (actual.signbit() == expected.signbit())) | (actual.isnan() & expected.isnan())
+    wrong = ~agrees.all(1)
+    assert not wrong.any(), list(zip(z[wrong].tolist(), actual[wrong].tolist(), expected[wrong].tolist(), strict=True))

@@ -1,5 +1,7 @@
 """Bad input gets a clear error, and nothing is written."""
 
+import random
+
 import fuselane as fl
 import numpy as np
 import pytest
@@ -114,6 +116,39 @@ def test_a_tensor_that_changes_behind_the_functions_back():
 
     with pytest.raises(fl.TraceError, match="changed in place, by code that fuselane cannot see"):
         fl.fuse(function)(x)
+
+
+class Holder:
+    def __init__(self, array):
+        self._array = array
+
+    @property
+    def array(self):
+        return self._array
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("make", [np.ones, torch.inference_mode()(torch.ones)], ids=["numpy", "inference tensor"])
+@pytest.mark.parametrize("way", ["iterator", "property", "nested", "long list", "bound method", "argument"])
+@torch.inference_mode()
+def test_an_array_without_a_version_that_changes_behind_the_functions_back(way, make, size):
+    x = make(size)
+    items, holder, nested, long, method = iter([x]), Holder(x), {"a": [[Holder(x)]]}, [0] * 999 + [x], x.__getitem__
+    reach = {
+        "iterator": lambda _: next(items),
+        "property": lambda _: holder.array,
+        "nested": lambda _: nested["a"][0][0].array,
+        "long list": lambda _: long[-1] if random.random() < 2 else None,
+        "bound method": lambda _: method(...),
+        "argument": lambda given: given[0].array,
+    }[way]
+
+    def function(x, given):
+        y = x + 1
+        reach(given)[...] = 0
+        return y
+
+    assert (fl.fuse(function)(x, [holder] * (way == "argument")) == 2).all() and not x.any()
 
 
 @pytest.mark.parametrize("threads", [0, -1, 10**6])

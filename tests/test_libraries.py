@@ -130,8 +130,8 @@ class Subclass(torch.Tensor):
 UNUSUAL = {
     "byte-swapped": lambda: np.arange(3, dtype=">f4"),
     "masked": lambda: np.ma.array([1.0, 2.0, 3.0], mask=[0, 1, 0]),
-    "uint8": lambda: np.arange(3, dtype=np.uint8),
-    "complex": lambda: torch.arange(3) * 1j,
+    "long double": lambda: np.arange(3, dtype=np.longdouble),
+    "conjugated lazily": lambda: (torch.arange(3) * 1j).conj(),
     "negated lazily": lambda: (torch.arange(3) * 1j).conj().imag,
     "subclass": lambda: torch.arange(3.0).as_subclass(Subclass),
     "zero tensor": lambda: torch._efficientzerotensor(3),

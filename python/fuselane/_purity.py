@@ -31,7 +31,6 @@ SELF_CONTAINED = (
     "numpy.ufunc",
     "numpy._Array",
     "torch._C.",
-    "_cython",
 )
 PURE_IDS = {
     id(function)
@@ -87,7 +86,7 @@ def may_hold_arrays(value: Any) -> bool:
 
 
 def is_autograd_function(value: Any) -> bool:
-    torch, owner = sys.modules.get("torch"), value.__self__ if isinstance(value, MethodType) else value
+    torch, owner = sys.modules.get("torch"), getattr(value, "__self__", value) if isinstance(value, MethodType | BuiltinFunctionType) else value
     return torch is not None and isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
 
 

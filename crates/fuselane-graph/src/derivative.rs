@@ -26,7 +26,7 @@ pub(crate) fn gradient<'g>(op: Op, k: usize, operands: [Term<'g>; 4], result: Te
         (Minimum, _) => x.with(Eq, y).select(g * 0.5, g).except_where(lt(other, own)),
         (Fmax | Fmin, _) => {
             let first_wins = if op == Fmax { le(y, x) } else { le(x, y) } | y.then(IsNan);
-            if k == 0 { g.only_where(first_wins) } else { g.except_where(first_wins) }
+            x.with(Eq, y).select(g * 0.5, if k == 0 { g.only_where(first_wins) } else { g.except_where(first_wins) })
         }
         (Clamp, 0) => g.only_where(le(y, x) & le(x, z)),
         (Clamp, 1) => g.only_where(lt(x, y) & lt(y, z)),

@@ -139,7 +139,7 @@ operations! {
         Neg "neg" 1 Numbers Same;
         Abs "abs" 1 All Part;
         Fabs "fabs" 1 AsFloat Same;
-        Pow "pow" 2 Numbers Same;
+        Pow "pow" 2 All Same;
         Square "square" 1 Numbers Same;
         Reciprocal "reciprocal" 1 AsInexact Same;
         Clone "clone" 1 All Same;

@@ -213,7 +213,7 @@ fn usable<'py>(tensor: Object<'py>) -> PyResult<(Object<'py>, Memory)> {
     }
     let plain = helper(tensor.py(), intern!(tensor.py(), "plain"))?.call1((tensor,))?;
     let memory = memory_of(&plain)?.ok_or_else(|| {
-        GradientError::new_err("the backward pass of a fused function needs ordinary tensors; for batched gradients, put the call itself under torch.func")
+        GradientError::new_err("the backward pass of a fused function needs ordinary tensors. To transform it with torch.func, transform the forward call too")
     })?;
     Ok((plain, memory))
 }
@@ -222,6 +222,12 @@ fn usable<'py>(tensor: Object<'py>) -> PyResult<(Object<'py>, Memory)> {
 #[pyfunction]
 #[pyo3(signature = (context, *gradients))]
 pub fn backward<'py>(context: &Object<'py>, gradients: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyTuple>> {
+    if let Some(batch) = gradients.iter().find(|gradient| !gradient.is_none() && memory_of(gradient).is_ok_and(|memory| memory.is_none())) {
+        let rows = helper(context.py(), intern!(context.py(), "backward_of_batch"))?.call1((context, gradients, batch))?;
+        if let Ok(rows) = rows.cast_into() {
+            return Ok(rows);
+        }
+    }
     let (py, node) = (context.py(), context.getattr(intern!(context.py(), "node"))?.cast_into::<Node>()?);
     let Recorded { plan, derivative, scalars, .. } = &*node.get().0;
     let has_gradient: Flags = gradients

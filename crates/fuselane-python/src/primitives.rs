@@ -140,10 +140,10 @@ pub fn effect<'py>(array: Object<'py>, name: Option<&str>) -> PyResult<Object<'p
 pub fn rearrange<'py>(name: &str, parameters: Vec<isize>, operands: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
     let (kind, nature) = match name {
         "reshape" => (Rearrangement::Reshape, Nature::Copy),
-        "flip" => (Rearrangement::Flip, Nature::Shift),
-        "roll" => (Rearrangement::Roll, Nature::Shift),
-        "repeat" => (Rearrangement::Repeat, Nature::Shift),
-        "diff" => (Rearrangement::Diff, Nature::Shift),
+        "flip" => (Rearrangement::Flip, Nature::Shift(1)),
+        "roll" => (Rearrangement::Roll, Nature::Shift(1)),
+        "repeat" => (Rearrangement::Repeat, Nature::Shift(1)),
+        "diff" => (Rearrangement::Diff, Nature::Shift(2)),
         "pad" => (Rearrangement::Pad, Nature::Copy),
         "slice_scatter" => (Rearrangement::SliceScatter, Nature::Copy),
         "stack" => (Rearrangement::Stack, Nature::Copy),

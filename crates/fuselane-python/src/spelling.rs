@@ -1,6 +1,6 @@
 //! The vocabulary's native side: binds a call's arguments to an operation, and writes its result where it belongs.
 
-use fuselane_graph::Op;
+use fuselane_graph::{Dialect, Error, Graph, NodeId, Number, Op, Operand};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -89,11 +89,7 @@ impl Spelling {
         keywords: Keywords<'_, 'py>,
     ) -> PyResult<Object<'py>> {
         let (keywords, out) = tree::split_out(keywords)?;
-        let record = |op, operands| {
-            operate(py, trace, Nature::Elementwise(op), operands, |graph, dialect, operands| {
-                graph.apply(dialect, op, operands)
-            })
-        };
+        let record = |op, operands| record(py, trace, op, operands);
         let (result, overwritten) = match self.op {
             Some(op) if keywords.is_none() && arguments.len() == op.arity() => (record(op, arguments)?, None),
             op => match (
@@ -115,6 +111,31 @@ impl Spelling {
             (None, None) => Ok(result),
         }
     }
+}
+
+#[inline]
+fn record<'py>(py: Python<'py>, trace: &SharedTrace, op: Op, operands: &[Object<'py>]) -> PyResult<Object<'py>> {
+    let shares_ties = matches!(op, Op::Clamp | Op::ClampMin | Op::ClampMax)
+        && trace.lock()?.has_gradients
+        && crate::autograd::helper(py, intern!(py, "clamp_shares_ties"))?.call0()?.is_truthy()?;
+    operate(py, trace, Nature::Elementwise(op), operands, |graph, dialect, operands| match shares_ties {
+        true => clamp_sharing_ties(graph, dialect, op, operands),
+        false => graph.apply(dialect, op, operands),
+    })
+}
+
+/// In newer torch, a value that equals its bound shares the gradient with an array, and loses it to a number.
+fn clamp_sharing_ties(graph: &mut Graph, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<NodeId, Error> {
+    let (value, bounds) = (operands[0], if op == Op::ClampMax { [Operand::Absent, operands[1]] } else { [operands[1], *operands.get(2).unwrap_or(&Operand::Absent)] });
+    if !graph.common_type(dialect, &[value]).is_inexact() || bounds == [Operand::Absent; 2] {
+        return graph.apply(dialect, op, operands);
+    }
+    let given = |k: usize| if bounds[k] == Operand::Absent { Number::Float([f64::NEG_INFINITY, f64::INFINITY][k]).into() } else { bounds[k] };
+    if !bounds.iter().any(|bound| matches!(bound, Operand::Node(_))) {
+        return graph.apply(dialect, Op::Hardtanh, &[value, given(0), given(1)]);
+    }
+    let raised = graph.apply(dialect, Op::Maximum, &[value, given(0)])?;
+    graph.apply(dialect, Op::Minimum, &[raised.into(), given(1)])
 }
 
 /// Returns the target, unless that is a NumPy scalar, which cannot change.

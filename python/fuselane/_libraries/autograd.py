@@ -1,5 +1,6 @@
 """The `autograd.Function`s through which torch sees fused steps."""
 
+import functools
 from typing import Any
 
 import torch
@@ -55,3 +56,25 @@ def plain(tensor: Tensor) -> Tensor:
     if dense._is_zerotensor():
         return torch.zeros(dense.shape, dtype=dense.dtype, device=dense.device)
     return dense.resolve_conj().resolve_neg()
+
+
+def backward_of_batch(context: Any, gradients: tuple[Any, ...], suspect: Tensor) -> tuple[Any, ...] | None:
+    """For `is_grads_batched`, which hides a dimension in the gradients: one backward pass for each row of it."""
+    is_batch = torch._C._functorch.is_legacy_batchedtensor
+    if not is_batch(suspect):
+        return None
+    torch._C._vmapmode_increment_nesting()
+    level = torch._C._vmapmode_decrement_nesting()
+    count = len(torch._remove_batch_dim(suspect, level, 0, 0))
+    shown = [None if part is None else torch._remove_batch_dim(part, level, count, 0) for part in gradients]
+    rows = [_native.backward(context, *(None if part is None else part[row] for part in shown)) for row in range(count)]
+    columns = zip(*rows, strict=True)
+    return tuple(None if parts[0] is None else torch._add_batch_dim(torch.stack(parts), 0, level) for parts in columns)
+
+
+@functools.cache
+def clamp_shares_ties() -> bool:
+    """Older torch gives the whole gradient to a value that equals its bound."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        return not torch.autograd.grad(x.clamp_min(0), x)[0].item()

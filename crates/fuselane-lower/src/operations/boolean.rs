@@ -18,7 +18,7 @@ pub fn apply<'b>(op: Op, [x, y, z, _]: [Val<'b>; 4]) -> Val<'b> {
         Lt => !x & y,
         Le => !x | y,
         Gt => x & !y,
-        Ge => x | !y,
+        Ge | Pow => x | !y,
         IsFinite | IsReal => always(x, true),
         IsNan | IsInf | IsPosInf | IsNegInf | SignBit => always(x, false),
         _ => unreachable!("typing refuses {op:?} of bools"),

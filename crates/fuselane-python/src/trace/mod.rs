@@ -88,8 +88,10 @@ pub struct Value {
     slot: Option<usize>,
     /// A base's content in the pending graph.
     node: Option<NodeId>,
-    /// The longest chain of views of computed values that leads to `node`.
-    view_depth: u8,
+    /// At most how often `node` computes any earlier value again, and through how many views it has been read.
+    repeats: u16,
+    readings: u16,
+    is_read_whole: bool,
     /// How many parts of `node` have been replaced.
     replacements: u8,
     is_alive: bool,
@@ -136,7 +138,7 @@ pub struct Trace {
     /// torch was recording gradients when an open function was called.
     pub had_gradients: bool,
     /// Some array requires a gradient.
-    has_gradients: bool,
+    pub has_gradients: bool,
     /// The latest seed, and the number of its latest draw.
     seed: Option<(ValueId, u32)>,
     /// Nothing has happened so far that the guards do not cover.
@@ -236,7 +238,7 @@ impl Trace {
             viewed: None,
             slot: None,
             node: None,
-            view_depth: 0,
+            repeats: 1, readings: 0, is_read_whole: false,
             replacements: 0,
             is_alive: true,
         });

@@ -15,7 +15,7 @@ use crate::replay::Action;
 const MOST_NODES: usize = 2048;
 const MOST_INPUTS: usize = 128;
 /// Each view of a computed value computes it again, so long chains of stencils would grow out of hand.
-const MOST_VIEW_DEPTH: u8 = 3;
+const MOST_REPEATS: u16 = 64;
 /// Up to this size, copying a volatile array costs less than ending the kernel.
 const CHEAP_COPY_BYTES: usize = 256 << 10;
 
@@ -25,8 +25,8 @@ pub enum Nature {
     Elementwise(Op),
     /// It reads its operands in place, and gives an array also where NumPy's ufuncs would give a scalar.
     Copy,
-    /// It reads its operands at several positions.
-    Shift,
+    /// It reads its operands through this many views.
+    Shift(u16),
     Effect,
     /// Its operands are numbers, or on this place.
     Source(Place),
@@ -56,14 +56,14 @@ impl Trace {
         self.pending.has_effects |= nature == Nature::Effect;
 
         let (dtype, shape) = (self.pending.graph[node].dtype, Shape::from_slice(&self.pending.graph[node].shape));
-        let view_depth =
-            values_of(inputs).map(|value| self.view_depth(value, nature == Nature::Shift)).max().unwrap_or(0);
+        let shifts = if let Nature::Shift(count) = nature { count } else { 0 };
+ let repeats = values_of(inputs).map(|value| self.count_reading(value, shifts)).max().unwrap_or(1);
         let id = self.add_value(place, dtype, shape);
         let value = &mut self.values[id];
         value.is_scalar = place.kind == Kind::NumPy
             && value.shape.is_empty()
             && matches!(nature, Nature::Elementwise(op) if !matches!(op, Op::Where | Op::Clone | Op::Contiguous));
-        (value.node, value.view_depth) = (Some(node), view_depth);
+        (value.node, value.repeats) = (Some(node), repeats);
         self.pending.values.push(id);
         self.flush_if_urgent(py)?;
         Ok(id)
@@ -146,7 +146,7 @@ impl Trace {
             || pending.graph.nodes().len() >= MOST_NODES
             || pending.inputs.len() >= MOST_INPUTS;
         for value in values_of(inputs) {
-            must_flush |= self.view_depth(value, false) > MOST_VIEW_DEPTH || self.meets_write(value, false);
+            must_flush |= self.repeats(value) > MOST_REPEATS || self.meets_write(value, false);
         }
         if must_flush || (self.has_gradients && self.would_lose_gradient(py, values_of(inputs))?) {
             self.flush(py)?;
@@ -155,11 +155,22 @@ impl Trace {
         Ok(())
     }
 
-    pub(super) fn view_depth(&self, value: ValueId, is_shifted: bool) -> u8 {
+    #[inline]
+    fn repeats(&self, value: ValueId) -> u16 {
         let base = &self.values[self.base(value)];
-        let is_computed = || base.node.is_some_and(|node| !matches!(self.pending.graph[node].source, Source::Input(_)));
-        let selects = |transform: &super::Transform| matches!(transform, super::Transform::View(_));
-        base.view_depth + u8::from((is_shifted || self.transforms(value).iter().any(selects)) && is_computed())
+        base.repeats.saturating_mul((base.readings + u16::from(base.is_read_whole)).max(1))
+    }
+
+    /// Notes a use of `value`, directly or through `shifts` more views, and returns how often that repeats work.
+    #[inline]
+    pub(super) fn count_reading(&mut self, value: ValueId, shifts: u16) -> u16 {
+        let (base, views) = (self.base(value), shifts.max(u16::from(self.values[value].viewed.is_some())));
+        let is_computed = self.values[base].node.is_some_and(|node| !matches!(self.pending.graph[node].source, Source::Input(_)));
+        if is_computed {
+            self.values[base].readings = self.values[base].readings.saturating_add(views).min(MOST_REPEATS + 1);
+            self.values[base].is_read_whole |= views == 0;
+        }
+        self.repeats(value)
     }
 
     pub(super) fn operand(&mut self, py: Python<'_>, input: Input) -> PyResult<Operand> {

@@ -91,8 +91,10 @@ impl Trace {
         }
 
         if target == base || slot.is_none() {
-            let inherited = if let Input::Value(source) = inputs[1] { self.view_depth(source, false) } else { 0 };
-            self.values[base].view_depth = inherited.max(if target == base { 0 } else { self.values[base].view_depth });
+            let inherited = if let Input::Value(source) = inputs[1] { self.count_reading(source, 0) } else { 1 };
+            let kept = if target == base { 1 } else { self.count_reading(base, 0) };
+            let value = &mut self.values[base];
+            (value.repeats, value.readings, value.is_read_whole) = (inherited.max(kept), 0, false);
             if self.values[base].node.replace(node).is_none() {
                 self.pending.values.push(base);
             }

@@ -5,16 +5,16 @@ use std::f64::consts::LN_2;
 use fuselane_ir::Val;
 
 use super::{Complex, Fine, Plain};
-use crate::math::Pair;
+use crate::math::{Pair, two_to};
 use crate::math::binary::{copysign, flip_sign, is_finite, is_infinite};
 use crate::math::coefficients::LN2;
 use crate::math::exponential::{Reduced, exp_times, fine_expm1, lowest, negligible, ordinary};
 use crate::math::trigonometry::{fine_sin_cos, sin_cos};
 
 /// `exp(i * angle)`.
-fn turn(angle: Pair<'_>) -> Fine<'_> {
-    let [sin, cos] = fine_sin_cos(angle.value);
-    Complex { re: cos.inherit(angle, || -sin.value), im: sin.inherit(angle, || cos.value) }
+fn turn(angle: Val<'_>) -> Fine<'_> {
+    let [im, re] = fine_sin_cos(angle);
+    Complex { re, im }
 }
 
 /// `direction * exp(z.re)`, where the direction is that of the angle `z.im`, for any `z`.
@@ -38,8 +38,12 @@ pub fn exp(z: Plain<'_>) -> Plain<'_> {
 /// The exponential of a number with more digits than its type.
 pub fn fine_exp(z: Fine<'_>) -> Plain<'_> {
     let z = z.map(Pair::normalized);
+    // The error of a huge angle is an angle in its own right.
+    let (lost, limit) = (z.im.error(), two_to(-1 - z.im.value.scalar().fraction_bits() / 2));
+        let [sin, cos] = (lost.abs().gt(limit) & is_finite(lost)).rarely_each(|| sin_cos(lost), [is_finite(lost).select(lost, 0.0), lost.like(1.0)]);
+    let direction = turn(z.im.value) * Complex { re: cos, im: sin }.fine();
     let drift = z.re.error().abs().lt(0.5).select(z.re.error(), 0.0);
-    stretched(z.map(|part| part.value), turn(z.im).map(|part| part.plus(part.value * drift)))
+    stretched(z.map(|part| part.value), direction.map(|part| part.plus(part.value * drift)))
 }
 
 pub fn exp2(z: Plain<'_>) -> Plain<'_> {
@@ -56,7 +60,7 @@ fn exp_less<'b>(x: Val<'b>, direction: Fine<'b>, sign: f64) -> Fine<'b> {
 }
 
 pub fn expm1(z: Plain<'_>) -> Plain<'_> {
-    let direction = turn(z.im.into());
+    let direction = turn(z.im);
     let near = exp_less(z.re, direction, 1.0).rounded();
     let far = || stretched(z, direction) - z.like(1.0);
     Plain::select(z.is_zero(), z, Plain::rarely(!z.re.abs().le(negligible(z.re)), far, near))
@@ -65,7 +69,7 @@ pub fn expm1(z: Plain<'_>) -> Plain<'_> {
 /// `numerator / (1 + exp(-z))`. On the left, both are multiplied by `exp(z)`, whose magnitude comes last.
 pub fn logistic<'b>(z: Plain<'b>, numerator: Plain<'b>) -> Plain<'b> {
     let is_left = z.re.lt(0.0);
-    let direction = turn(is_left.select(z.im, -z.im).into());
+    let direction = turn(is_left.select(z.im, -z.im));
     let denominator = exp_less((-z.re.abs()).max(-ordinary(z.re)), direction, -1.0).map(Pair::normalized);
     let one = z.like(1.0).fine();
     let top =
@@ -86,7 +90,7 @@ fn sinh_cosh(x: Val<'_>) -> [Pair<'_>; 2] {
 
 /// `sinh(z)` if `is_odd`, and otherwise `cosh(z)`.
 fn hyperbolic(z: Plain<'_>, is_odd: bool) -> Plain<'_> {
-    let (direction, [sinh, cosh]) = (turn(z.im.into()), sinh_cosh(z.re));
+    let (direction, [sinh, cosh]) = (turn(z.im), sinh_cosh(z.re));
     let [first, second] = if is_odd { [sinh, cosh] } else { [cosh, sinh] };
     let near = Complex { re: first * direction.re, im: second * direction.im }.rounded();
     let far = || {
@@ -113,7 +117,7 @@ pub fn cosh(z: Plain<'_>) -> Plain<'_> {
 
 /// `(sinh(x) cosh(x) + i sin(y) cos(y)) / (sinh(x)^2 + cos(y)^2)`.
 pub fn tanh(z: Plain<'_>) -> Plain<'_> {
-    let (Complex { re: cos, im: sin }, [sinh, cosh]) = (turn(z.im.into()), sinh_cosh(z.re));
+    let (Complex { re: cos, im: sin }, [sinh, cosh]) = (turn(z.im), sinh_cosh(z.re));
     let denominator = sinh * sinh + cos * cos;
     let near = Complex { re: sinh * cosh, im: sin * cos }.map(|part| (part / denominator).rounded());
     let far = || {

@@ -90,7 +90,7 @@ pub fn atanh(z: Plain<'_>) -> Plain<'_> {
     let near = (above - below).map(|part| part.rounded() * 0.5);
     let far = || {
         let re = (is_infinite(z.re) | is_infinite(z.im)).select(z.re.like(0.0), super::divide(z.like(1.0), z).re);
-        Complex { re, im: z.im.is_nan().select(z.im, FRAC_PI_2) }
+        Complex { re, im: (z.im.is_nan() | re.is_nan()).select(z.im.like(f64::NAN), FRAC_PI_2) }
     };
     let result = Plain::rarely(is_vast(z), far, near);
     Complex { re: copysign(z.re.eq(0.0).select(z.re, result.re), z.re), im: copysign(result.im, z.im) }
