@@ -67,7 +67,9 @@ def widened(array: Any) -> torch.Tensor:
 
 
 def check(result: Any, exact: Any, dtype: torch.dtype) -> None:
-    tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 1) if dtype.is_floating_point or dtype.is_complex else 0
+    tolerance = (
+        torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 1) if dtype.is_floating_point or dtype.is_complex else 0
+    )
     for actual, expected in zip(parts(result), parts(exact), strict=True):
         torch.testing.assert_close(widened(actual), widened(expected), rtol=tolerance, atol=tolerance)
 

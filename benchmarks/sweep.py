@@ -27,8 +27,8 @@ from fuselane._vocabulary import OPERATIONS
 from timing import TIE, compare, to_numpy
 
 Function = Callable[..., Any]
-# The elements of an array in the caches, and the bytes of one far beyond them.
-SIZES = {"cpu": (1 << 16, 64 << 20), "cuda": (1 << 20, 512 << 20)}
+# The bytes of each array.
+SIZES = {"cpu": {"cached": 256 << 10, "large": 64 << 20}, "cuda": {"cached": 4 << 20, "large": 512 << 20}}
 POSITIVE = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "xlogy", "pow", "logit", "asin", "acos"}
 SMALL_SECOND = {"pow", "ldexp", "bitwise_left_shift", "bitwise_right_shift"}
 
@@ -43,7 +43,8 @@ def forms() -> Iterator[tuple[str, int, Function | None, Function | None]]:
     yield "where", 2, torch.where, np.where
     yield "clamp", 1, lambda x: torch.clamp(x, 1, 5), lambda x: np.clip(x, 1, 5)
     yield "threshold", 1, lambda x: F.threshold(x, 1, 5), None
-    yield "nan_to_num", 1, torch.nan_to_num, np.nan_to_num
+    # NumPy leaves the NaNs of bfloat16 as they are.
+    yield "nan_to_num", 1, torch.nan_to_num, lambda x: None if x.dtype.kind == "V" else np.nan_to_num(x)
     yield "round", 1, torch.round, np.round
     yield "frexp", 1, torch.frexp, np.frexp
     yield "gelu tanh", 1, lambda x: F.gelu(x, approximate="tanh"), None
@@ -66,7 +67,9 @@ def operand(device: str, dtype: torch.dtype, count: int, kind: str, place: int) 
         normal = torch.randn(shape, dtype=torch.complex128 if dtype.is_complex else torch.float64)
         values = normal.abs().clamp(0.03, 2.9) / 3 if kind == "positive" and dtype.is_floating_point else normal * 2
     else:
-        values = torch.randint(2, shape) if dtype == torch.bool else torch.randint(1, 7 if kind == "small" else 120, shape)
+        values = (
+            torch.randint(2, shape) if dtype == torch.bool else torch.randint(1, 7 if kind == "small" else 120, shape)
+        )
     tensor = values.to(dtype).to(device).repeat(count // shape[0])
     return tensor, to_numpy(tensor) if device == "cpu" and dtype != torch.complex32 else None
 
@@ -77,7 +80,9 @@ def operands(device: str, name: str, arity: int, dtype: torch.dtype, count: int)
     if name in SMALL_SECOND:
         kinds[1], types[1] = "small", torch.int32 if name == "ldexp" else dtype
     mask = [operand(device, torch.bool, count, "any", 0)] * (name in ("where", "masked_fill"))
-    return mask + [operand(device, *row, place) for place, row in enumerate(zip(types, [count] * arity, kinds, strict=True))]
+    return mask + [
+        operand(device, *row, place) for place, row in enumerate(zip(types, [count] * arity, kinds, strict=True))
+    ]
 
 
 def applies(function: Function | None, arrays: list[Any]) -> bool:
@@ -86,7 +91,9 @@ def applies(function: Function | None, arrays: list[Any]) -> bool:
         return False
     try:
         result = function(*(array[:8] for array in arrays))
-        return bool(fl.fuse(function, strict=True).explain(*(array[:8] for array in arrays)).kernels) and not is_view(result)
+        return bool(fl.fuse(function, strict=True).explain(*(array[:8] for array in arrays)).kernels) and not is_view(
+            result
+        )
     except (RuntimeError, TypeError, ValueError):
         return False
 
@@ -95,9 +102,13 @@ def is_view(result: Any) -> bool:
     return getattr(result, "base", None) is not None or getattr(result, "_base", None) is not None
 
 
-def measure(functions: list[Function | None], given: list[tuple[torch.Tensor, Any]], is_large: bool) -> tuple[float, float, str] | None:
+def measure(
+    functions: list[Function | None], given: list[tuple[torch.Tensor, Any]], is_large: bool
+) -> tuple[float, float, str] | None:
     calls = {}
-    for library, function, arrays in zip(("torch", "numpy"), functions, map(list, zip(*given, strict=True)), strict=True):
+    for library, function, arrays in zip(
+        ("torch", "numpy"), functions, map(list, zip(*given, strict=True)), strict=True
+    ):
         if function and applies(function, arrays):
             calls[library] = functools.partial(function, *arrays)
             calls[f"ours on {library}"] = functools.partial(fl.fuse(function, strict=True), *arrays)
@@ -122,7 +133,7 @@ def main() -> None:
     for size in [options.size] if options.size else ["cached", "large"]:
         ratios = {}
         for dtype in (getattr(torch, name) for name in types):
-            count = SIZES[options.device][0] if size == "cached" else SIZES[options.device][1] // dtype.itemsize
+            count = SIZES[options.device][size] // dtype.itemsize
             for name, arity, *functions in forms():
                 if names and name not in names:
                     continue
@@ -131,7 +142,10 @@ def main() -> None:
                     ours, theirs, peer = found
                     label = f"{name} {str(dtype).removeprefix('torch.')}"
                     ratios[label] = theirs / ours
-                    print(f"| {size} | {label:32} | {ours * 1e6:9.1f} | {peer} | {theirs * 1e6:9.1f} | {ratios[label]:6.2f} |", flush=True)
+                    print(
+                        f"| {size} | {label:32} | {ours * 1e6:9.1f} | {peer} | {theirs * 1e6:9.1f} | {ratios[label]:6.2f} |",
+                        flush=True,
+                    )
         slower = [f"{label} ({ratio:.2f})" for label, ratio in ratios.items() if ratio * TIE < 1]
         mean = math.exp(statistics.fmean(map(math.log, ratios.values())))
         print(f"\n{size}: {len(ratios)} rows, geometric mean {mean:.2f}, {len(slower)} slower: {', '.join(slower)}\n")

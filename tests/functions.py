@@ -108,8 +108,8 @@ BINARY = {
     **named("logaddexp", lambda x, y: max(x, y) + mp.log1p(mp.exp(-abs(x - y))), 4, scale=lambda x, y: 0.5),
 }
 COMPLEX_UNARY = {
-    **{name: UNARY[name].exact for name in "sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10 log1p".split()},
-    **{name: UNARY[name].exact for name in "sin cos tan asin acos atan sinh cosh tanh sigmoid silu".split()},
+    **{name: UNARY[name].exact for name in ["sqrt", "rsqrt", "reciprocal", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]},
+    **{name: UNARY[name].exact for name in ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "sigmoid", "silu"]},
     "abs": abs,
     "angle": mp.arg,
     "sgn": lambda z: z / abs(z),

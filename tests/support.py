@@ -117,7 +117,9 @@ def ulps(actual, exact, scale=None):
     The places are those of `scale` where that is larger.
     """
     limits = torch.finfo(actual.dtype)
-    exponent = torch.frexp(exact.abs().clamp(min=0 if scale is None else scale).clamp(limits.tiny, limits.max)).exponent - 1
+    exponent = (
+        torch.frexp(exact.abs().clamp(min=0 if scale is None else scale).clamp(limits.tiny, limits.max)).exponent - 1
+    )
     error = (actual.double() - exact).abs() / torch.ldexp(torch.full_like(exact, limits.eps), exponent)
     agrees = (actual.isnan() & exact.isnan()) | (actual.isinf() & (actual == exact.to(actual.dtype)))
     return torch.where(agrees, 0, error).nan_to_num(math.inf)

@@ -6,7 +6,18 @@ import fuselane as fl
 import numpy as np
 import pytest
 import torch
-from functions import (BINARY, COMPLEX_BINARY, COMPLEX_FUNCTIONS, POWERS, UNARY, complex_inputs, complex_pairs, exact_errors, pairs, spread)
+from functions import (
+    BINARY,
+    COMPLEX_BINARY,
+    COMPLEX_FUNCTIONS,
+    POWERS,
+    UNARY,
+    complex_inputs,
+    complex_pairs,
+    exact_errors,
+    pairs,
+    spread,
+)
 from support import COMPLEX, FLOATS, HALVES, any_bits, assert_same, mixed, specials, ulps
 
 REAL = {**UNARY, **POWERS, **BINARY}
@@ -18,7 +29,9 @@ def inputs(name, dtype, count):
 
 def worst_against_float64(backend, name, operands):
     function, wide = REAL[name], [operand.double() for operand in operands]
-    return ulps(backend.run(function.fused, *operands), function.wide(*wide), function.scale and function.scale(*wide)).max()
+    return ulps(
+        backend.run(function.fused, *operands), function.wide(*wide), function.scale and function.scale(*wide)
+    ).max()
 
 
 @pytest.mark.parametrize("dtype", HALVES)
@@ -75,7 +88,7 @@ def has_open_signs(name, z, expected):
 
 
 @pytest.mark.parametrize("dtype", COMPLEX[1:])
-@pytest.mark.parametrize("name", "sqrt exp log sin cos tan sinh cosh tanh asin acos atan".split())
+@pytest.mark.parametrize("name", ["sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan"])
 def test_complex_special_values_and_cuts_follow_c99(backend, name, dtype):
     """NumPy calls the C library."""
     z = specials(dtype)
@@ -86,6 +99,8 @@ def test_complex_special_values_and_cuts_follow_c99(backend, name, dtype):
     actual, expected = (torch.where(is_open, side.abs(), side) for side in (actual, expected))
     magnitude = expected.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True).clamp(min=torch.finfo(dtype).tiny)
     is_close = (actual - expected).abs() <= 8 * torch.finfo(dtype).eps * magnitude
-    agrees = ((is_close | (actual == expected)) & (actual.signbit() == expected.signbit())) | (actual.isnan() & expected.isnan())
+    agrees = ((is_close | (actual == expected)) & (actual.signbit() == expected.signbit())) | (
+        actual.isnan() & expected.isnan()
+    )
     wrong = ~agrees.all(1)
     assert not wrong.any(), list(zip(z[wrong].tolist(), actual[wrong].tolist(), expected[wrong].tolist(), strict=True))

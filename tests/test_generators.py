@@ -55,7 +55,9 @@ def test_random_numbers_are_philox_of_the_logical_position(backend):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_distributions(dtype):
     x, tolerance = torch.zeros(200_000, dtype=dtype), 0.005 + torch.finfo(dtype).eps
-    uniform, normal, other = fl.fuse(lambda x: (torch.rand_like(x), torch.randn_like(x), torch.rand(x.shape)), strict=True)(x)
+    uniform, normal, other = fl.fuse(
+        lambda x: (torch.rand_like(x), torch.randn_like(x), torch.rand(x.shape)), strict=True
+    )(x)
     assert uniform.dtype == normal.dtype == dtype and uniform.min() >= 0 and uniform.max() < 1
     assert scipy.stats.kstest(uniform.double(), "uniform").statistic < tolerance
     assert scipy.stats.kstest(normal.double(), "norm").statistic < tolerance
@@ -64,7 +66,10 @@ def test_distributions(dtype):
 
 
 def test_draws_differ_between_calls_and_repeat_under_a_seed(backend):
-    fused, x = fl.fuse(lambda x: F.dropout(x, 0.25) + 0 * torch.randn_like(x), strict=True), backend.put(torch.ones(4000))
+    fused, x = (
+        fl.fuse(lambda x: F.dropout(x, 0.25) + 0 * torch.randn_like(x), strict=True),
+        backend.put(torch.ones(4000)),
+    )
     draws = []
     for seed in (1, None, 1):
         seed and torch.manual_seed(seed)
@@ -105,7 +110,9 @@ def test_debug_print_reports_each_element_once(backend, capfd, length):
     x = torch.arange(float(length))
     assert_same(backend.run(function, x), 2 * x + 1)
     lines = sorted(printed(capfd, backend), key=lambda line: line[1])
-    expected = [(label, k, value) for k in range(length) for label, value in (("unused", k + 1), (name, k), (name, 2 * k))]
+    expected = [
+        (label, k, value) for k in range(length) for label, value in (("unused", k + 1), (name, k), (name, 2 * k))
+    ]
     assert [(label, position, float(value)) for label, position, value in lines] == expected
 
 
@@ -116,7 +123,9 @@ def test_debug_print_is_not_repeated_by_broadcasts_views_or_gradients(backend, c
 
     x = backend.put(torch.arange(6.0).reshape(2, 3)).requires_grad_()
     fl.fuse(function, strict=True)(x, backend.put(torch.ones(4))).sum().backward()
-    assert sorted((position, float(value)) for _, position, value in printed(capfd, backend)) == list(enumerate([0, 6, 2, 8, 4, 10]))
+    assert sorted((position, float(value)) for _, position, value in printed(capfd, backend)) == list(
+        enumerate([0, 6, 2, 8, 4, 10])
+    )
     assert x.grad.tolist() == [[16] * 3] * 2
 
 

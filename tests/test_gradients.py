@@ -20,7 +20,9 @@ def inside(*shape, dtype=torch.float64):
 
 OF_REALS = {
     **{name: function.fused for name, function in UNARY.items()},
-    **{name: getattr(fl, name) for name in "neg abs square frac floor sign relu leaky_relu hardtanh nan_to_num".split()},
+    **{
+        name: getattr(fl, name) for name in ["neg", "abs", "square", "frac", "floor", "sign", "relu", "leaky_relu", "hardtanh", "nan_to_num"]
+    },
     "negative side": lambda x: F.elu(-x, 0.7) + F.leaky_relu(-x) + torch.lgamma(-2 - x),
     "powers": lambda x: x**3 + x**-2 + x**0 + x**1.7 + 3**x + x**-0.5,
     "frexp": lambda x: torch.ldexp(torch.frexp(x * 5)[0], torch.arange(6)),
@@ -69,10 +71,25 @@ def gradients(function, *inputs):
 def assert_as_eager(function, *inputs, strict=True, **tolerances):
     fused = fl.fuse(function, strict=strict)
     for _ in range(2):
-        torch.testing.assert_close(gradients(fused, *inputs), gradients(function, *inputs), equal_nan=True, **tolerances)
+        torch.testing.assert_close(
+            gradients(fused, *inputs), gradients(function, *inputs), equal_nan=True, **tolerances
+        )
 
 
-KINKS = [torch.abs, torch.relu, F.leaky_relu, F.hardtanh, F.elu, F.silu, F.gelu, F.mish, F.softplus, F.logsigmoid, torch.sigmoid, torch.tanh]
+KINKS = [
+    torch.abs,
+    torch.relu,
+    F.leaky_relu,
+    F.hardtanh,
+    F.elu,
+    F.silu,
+    F.gelu,
+    F.mish,
+    F.softplus,
+    F.logsigmoid,
+    torch.sigmoid,
+    torch.tanh,
+]
 
 
 @pytest.mark.parametrize("function", [*KINKS, lambda x: x.clamp(-1, 1), lambda x: x.clamp(min=0), lambda x: x**2])
@@ -80,7 +97,9 @@ def test_kinks_and_extremes(function):
     assert_as_eager(function, torch.tensor([-1000.0, -100, -1, 0, 1, 100, 1000], requires_grad=True))
 
 
-@pytest.mark.parametrize("function", [torch.maximum, torch.minimum, torch.clamp_min, torch.pow, torch.xlogy, torch.atan2])
+@pytest.mark.parametrize(
+    "function", [torch.maximum, torch.minimum, torch.clamp_min, torch.pow, torch.xlogy, torch.atan2]
+)
 def test_ties_and_zeros(function):
     x, y = torch.tensor([0.0, 0, 1, 2, 0]), torch.tensor([0.0, 2, 1, 0, 1])
     assert_as_eager(function, x.requires_grad_(), y.requires_grad_())
@@ -102,11 +121,16 @@ def test_broadcast_inputs_get_sums(backend, large, small):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64])
 def test_sums_do_not_lose_digits(backend, dtype):
-    x, w = backend.put(torch.full((70_000, 2), 0.1, dtype=dtype)), backend.put(torch.ones(2, dtype=dtype)).requires_grad_()
+    x, w = (
+        backend.put(torch.full((70_000, 2), 0.1, dtype=dtype)),
+        backend.put(torch.ones(2, dtype=dtype)).requires_grad_(),
+    )
     for function in (lambda x, w: x * w, lambda x, w: x.t().contiguous() * w[:, None]):
         y = fl.fuse(function, strict=True)(x, w)
         expected = torch.full((2,), 70_000 * x[0, 0].item(), dtype=dtype)
-        torch.testing.assert_close(torch.autograd.grad(y, w, torch.ones_like(y))[0].cpu(), expected, rtol=8 * torch.finfo(dtype).eps, atol=0)
+        torch.testing.assert_close(
+            torch.autograd.grad(y, w, torch.ones_like(y))[0].cpu(), expected, rtol=8 * torch.finfo(dtype).eps, atol=0
+        )
 
 
 def test_the_backward_pass_is_one_kernel_and_saves_only_inputs(backend):
@@ -123,7 +147,9 @@ def test_the_backward_pass_is_one_kernel_and_saves_only_inputs(backend):
 
 
 def test_a_module_with_breaks_and_parameters():
-    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(inplace=True), torch.nn.Linear(8, 8), torch.nn.GELU())
+    model = torch.nn.Sequential(
+        torch.nn.Linear(4, 8), torch.nn.ReLU(inplace=True), torch.nn.Linear(8, 8), torch.nn.GELU()
+    )
     x = torch.randn(2, 3, 4)
     expected = torch.autograd.grad(model(x).sum(), list(model.parameters()))
     torch.testing.assert_close(torch.autograd.grad(fl.fuse(model)(x).sum(), list(model.parameters())), expected)
@@ -167,7 +193,15 @@ def test_gradients_turned_off_inside():
     torch.testing.assert_close(torch.autograd.grad(actual.sum(), (x, y)), (x.exp(), x), check_stride=False)
 
 
-@pytest.mark.parametrize("write", [lambda h, y: h.mul_(3).add_(y * y), lambda h, y: h[1:].exp_(), lambda h, y: h.zero_(), lambda h, y: h[0].copy_(y[1])])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda h, y: h.mul_(3).add_(y * y),
+        lambda h, y: h[1:].exp_(),
+        lambda h, y: h.zero_(),
+        lambda h, y: h[0].copy_(y[1]),
+    ],
+)
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_writes_to_arguments(write, is_constant):
     def through(function):
@@ -183,7 +217,9 @@ def test_writes_to_arguments(write, is_constant):
         return before + h
 
     inputs = inside(3, 3), inside(3, 3)
-    torch.testing.assert_close(gradients(through(fl.fuse(body, strict=True)), *inputs), gradients(through(body), *inputs))
+    torch.testing.assert_close(
+        gradients(through(fl.fuse(body, strict=True)), *inputs), gradients(through(body), *inputs)
+    )
     assert gradgradcheck(lambda y: through(fl.fuse(body))(inputs[0], y), inputs[1:])
 
 
@@ -285,7 +321,9 @@ def test_cpu_back_ends_sum_to_the_same_bits():
     for large, small in SHAPES:
         x, w = sample(torch.float32, *large).requires_grad_(), sample(torch.float32, *small).requires_grad_()
         results = []
-        for name in (backend.name for backend in fl.info().backends if backend.available and "cuda" not in backend.name):
+        for name in (
+            backend.name for backend in fl.info().backends if backend.available and "cuda" not in backend.name
+        ):
             with using(name):
                 results.append(gradients(fl.fuse(lambda x, w: (x * w).tanh()), x, w)[1][1].tolist())
         assert all(result == results[0] for result in results)

@@ -55,13 +55,17 @@ def test_against_python(backend, name, dtype):
     assert backend.run(function, a, b).tolist() == [wrapped(by_hand(x, y, bits), dtype) for x, y in pairs]
     for number in (1, 2, 7, 33, torch.iinfo(dtype).max, *[-1, -3] * dtype.is_signed):
         if name not in ("maximum", "minimum", "abs and sign"):
-            assert backend.run(function, a, number).tolist() == [wrapped(by_hand(x, number, bits), dtype) for x in a.tolist()]
+            assert backend.run(function, a, number).tolist() == [
+                wrapped(by_hand(x, number, bits), dtype) for x in a.tolist()
+            ]
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.uint16])
 def test_narrow_integers_wrap_between_fused_operations(backend, dtype):
     a, b = operands(dtype)
-    expected = [wrapped(x * y + 3, dtype) // 5 + (wrapped(-x, dtype) > y) for x, y in zip(a.tolist(), b.tolist(), strict=True)]
+    expected = [
+        wrapped(x * y + 3, dtype) // 5 + (wrapped(-x, dtype) > y) for x, y in zip(a.tolist(), b.tolist(), strict=True)
+    ]
     assert backend.run(lambda a, b: ((a * b + 3) // 5).long() + (-a > b), a, b).tolist() == expected
 
 
@@ -83,4 +87,6 @@ def test_numbers_beyond_the_type():
 def test_numpy_compares_across_signs_exactly():
     signed, unsigned = np.array([-1, 2**63 - 1, 2**53 + 1]), np.array([2**64 - 1, 2**63, 2**53], np.uint64)
     for compare in (operator.lt, operator.eq, operator.ge):
-        assert fl.fuse(compare, strict=True)(signed, unsigned).tolist() == list(map(compare, signed.tolist(), unsigned.tolist()))
+        assert fl.fuse(compare, strict=True)(signed, unsigned).tolist() == list(
+            map(compare, signed.tolist(), unsigned.tolist())
+        )

@@ -9,7 +9,22 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ALL_DTYPES, ALL_INTEGERS, COMPLEX, DTYPES, FLOATS, HALVES, INTEGERS, LENGTHS, any_bits, assert_same, mixed, sample, specials, wrapped
+from support import (
+    ALL_DTYPES,
+    ALL_INTEGERS,
+    COMPLEX,
+    DTYPES,
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    LENGTHS,
+    any_bits,
+    assert_same,
+    mixed,
+    sample,
+    specials,
+    wrapped,
+)
 
 NUMBERS = INTEGERS + FLOATS
 # Operations with one right answer, which torch's kernels give too.
@@ -42,7 +57,18 @@ EXACT = [
     (lambda x, y, z: torch.addcmul(x, y, z, value=3), 3, INTEGERS),
 ]
 # For these, torch leaves the sign of a zero open.
-ORDERING = [(torch.maximum, 2, DTYPES), (torch.minimum, 2, DTYPES), (torch.clamp, 3, NUMBERS), (torch.relu, 1, NUMBERS), (torch.fmax, 2, DTYPES), (torch.fmin, 2, DTYPES), (torch.clamp_min, 2, NUMBERS), (torch.clamp_max, 2, NUMBERS), (F.hardtanh, 1, FLOATS), (F.relu6, 1, FLOATS)]
+ORDERING = [
+    (torch.maximum, 2, DTYPES),
+    (torch.minimum, 2, DTYPES),
+    (torch.clamp, 3, NUMBERS),
+    (torch.relu, 1, NUMBERS),
+    (torch.fmax, 2, DTYPES),
+    (torch.fmin, 2, DTYPES),
+    (torch.clamp_min, 2, NUMBERS),
+    (torch.clamp_max, 2, NUMBERS),
+    (F.hardtanh, 1, FLOATS),
+    (F.relu6, 1, FLOATS),
+]
 
 
 def named(row):
@@ -116,7 +142,8 @@ def near_ties(dtype):
     ]
     if dtype in ALL_INTEGERS:
         return torch.tensor(
-            [wrapped(sign * (tie + step), dtype) for tie in ties for step in (-1, 0, 1) for sign in (1, -1)], dtype=dtype
+            [wrapped(sign * (tie + step), dtype) for tie in ties for step in (-1, 0, 1) for sign in (1, -1)],
+            dtype=dtype,
         )
     centres = torch.tensor(
         [*ties, 2**31, 2**32, 2**63, 2**64, 65520, 2**-25, 3 * 2**-25, 2**-134, 2**52, 2**53, 1], dtype=torch.float64
@@ -185,7 +212,9 @@ def test_whole_quotients_of_floats(backend, dtype):
 def test_fma_rounds_once(backend, dtype):
     a, b = sample(dtype, 200), sample(dtype, 200)
     rows = zip(a.tolist(), b.tolist(), (-a * b).tolist(), strict=True)
-    assert backend.run(fl.fma, a, b, -a * b).tolist() == [float(Fraction(a) * Fraction(b) + Fraction(c)) for a, b, c in rows]
+    assert backend.run(fl.fma, a, b, -a * b).tolist() == [
+        float(Fraction(a) * Fraction(b) + Fraction(c)) for a, b, c in rows
+    ]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

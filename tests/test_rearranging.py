@@ -103,7 +103,10 @@ def test_writes_pass_only_through_views():
 
 
 def test_a_reshape_that_strides_cannot_follow_is_stored_and_explained():
-    function, x = fl.fuse(lambda x: (x.T * 2).reshape(5, 7).T.reshape(7, 5)[1:] + x[0, :5], strict=True), torch.randn(5, 7)
+    function, x = (
+        fl.fuse(lambda x: (x.T * 2).reshape(5, 7).T.reshape(7, 5)[1:] + x[0, :5], strict=True),
+        torch.randn(5, 7),
+    )
     assert_same(function(x), function.function(x))
     first, _ = function.explain(x).kernels
     assert "do not come down to strides" in first.reasons[0]
@@ -122,7 +125,12 @@ def test_parts_that_do_not_fit():
 def random_step(rng, shape):
     """A function of a tensor of this shape."""
     dim, size = (dim := rng.randrange(len(shape))), shape[dim]
-    start, step, order, count = rng.randrange(size + 1), rng.randrange(1, 4), rng.sample(range(len(shape)), len(shape)), math.prod(shape)
+    start, step, order, count = (
+        rng.randrange(size + 1),
+        rng.randrange(1, 4),
+        rng.sample(range(len(shape)), len(shape)),
+        math.prod(shape),
+    )
     factor = rng.choice([factor for factor in range(1, max(count, 1) + 1) if count % factor == 0])
     part, margins = (*[slice(None)] * dim, slice(start, None, step)), (rng.randrange(3), rng.randrange(3))
     return rng.choice(
@@ -170,5 +178,7 @@ def test_gradients_of_random_chains(backend):
     for seed in range(1000, 1040 if backend.name == "cuda" else 1200):
         chain, x = random_chain(seed)
         x, weights = backend.put(x).requires_grad_(), backend.put(sample(torch.float64, *chain(x).shape).round())
-        actual, expected = (torch.autograd.grad(form(x), x, weights)[0] for form in (fl.fuse(chain, strict=True), chain))
+        actual, expected = (
+            torch.autograd.grad(form(x), x, weights)[0] for form in (fl.fuse(chain, strict=True), chain)
+        )
         assert actual.tolist() == expected.tolist(), seed

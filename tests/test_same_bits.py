@@ -4,7 +4,6 @@ import random
 
 import fuselane as fl
 import pytest
-import torch
 from fuselane._vocabulary import OPERATIONS
 from support import ALL_DTYPES, any_bits, assert_same, sample, using
 

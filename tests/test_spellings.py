@@ -13,7 +13,11 @@ import torch.nn.functional as F
 from fuselane._vocabulary import OPERATIONS
 from support import ALL_DTYPES, using
 
-NUMPY_DTYPES = [ml_dtypes.bfloat16 if name == "bfloat16" else np.dtype(name) for name in (str(dtype)[6:] for dtype in ALL_DTYPES) if name != "complex32"]
+NUMPY_DTYPES = [
+    ml_dtypes.bfloat16 if name == "bfloat16" else np.dtype(name)
+    for name in (str(dtype)[6:] for dtype in ALL_DTYPES)
+    if name != "complex32"
+]
 NUMBERS = [True, 2, 1.5, 1 + 2j]
 
 
@@ -62,18 +66,28 @@ def is_complex(*described):
     return "complex" in str(described) or "j" in str(described)
 
 
-@pytest.mark.parametrize("name", [name for name in OPERATIONS if hasattr(torch, name) or hasattr(F, name) or name == "ndtr"])
+@pytest.mark.parametrize(
+    "name", [name for name in OPERATIONS if hasattr(torch, name) or hasattr(F, name) or name == "ndtr"]
+)
 def test_torch(name):
     function = getattr(F, name, None) or getattr(torch.special, name, None) or getattr(torch, name)
     arrays = [torch.tensor([3, 1, 2]).to(dtype) for dtype in ALL_DTYPES]
     listed = cases(name, arrays, [array[0] for array in arrays])
     if name in ("where", "threshold", "clamp"):
-        first = {"where": lambda a, b: (arrays[0], a, b), "threshold": lambda a, b: (a, 1, 7), "clamp": lambda a, b: (a, b)}
+        first = {
+            "where": lambda a, b: (arrays[0], a, b),
+            "threshold": lambda a, b: (a, 1, 7),
+            "clamp": lambda a, b: (a, b),
+        }
         listed = [first[name](a, b) for a, b in itertools.product(arrays, [*arrays, *NUMBERS])]
-    assert sum([check(function, operands, lambda *types: name == "logaddexp" and is_complex(*types)) for operands in listed])
+    assert sum(
+        [check(function, operands, lambda *types: name == "logaddexp" and is_complex(*types)) for operands in listed]
+    )
 
 
-@pytest.mark.parametrize(("name", "alias"), [(name, alias) for name, entry in OPERATIONS.items() for alias in entry.numpy.split()])
+@pytest.mark.parametrize(
+    ("name", "alias"), [(name, alias) for name, entry in OPERATIONS.items() for alias in entry.numpy.split()]
+)
 def test_numpy(name, alias):
     arrays = [np.array([3, 1, 2]).astype(dtype) for dtype in NUMPY_DTYPES]
     orders = name in ("lt", "le", "gt", "ge", "maximum", "minimum", "fmax", "fmin")
@@ -83,13 +97,20 @@ def test_numpy(name, alias):
     elif alias in ("radians", "degrees"):
         # ml_dtypes has given these only their other names.
         listed = [(array,) for array in arrays if array.dtype.name != "bfloat16"]
-    assert sum([check(getattr(np, alias), operands, lambda *types: orders and is_complex(*types)) for operands in listed])
+    assert sum(
+        [check(getattr(np, alias), operands, lambda *types: orders and is_complex(*types)) for operands in listed]
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, entry in OPERATIONS.items() if entry.scipy])
 def test_scipy(name):
     arrays = [np.array([3, 1, 2]).astype(dtype) for dtype in NUMPY_DTYPES]
-    assert sum([check(getattr(scipy.special, OPERATIONS[name].scipy), operands, is_complex) for operands in cases(name, arrays, [])])
+    assert sum(
+        [
+            check(getattr(scipy.special, OPERATIONS[name].scipy), operands, is_complex)
+            for operands in cases(name, arrays, [])
+        ]
+    )
 
 
 def in_place(x):
@@ -115,7 +136,9 @@ TORCH_FORMS = [
 NUMPY_FORMS = [
     lambda x: np.frexp(x)[0] * np.frexp(x)[1] + divmod(x, 0.3)[1] + np.divmod(2, x)[0] + np.round(x, 1),
     lambda x: np.polyval([1, 2.5, -3], x.astype(np.float32)) + np.polyval(x[0], x),
-    lambda x: np.zeros_like(x, np.int8) + np.full_like(x, 2) + np.ones((4, 1), np.float32) + np.full(5, 3) * np.arange(5),
+    lambda x: (
+        np.zeros_like(x, np.int8) + np.full_like(x, 2) + np.ones((4, 1), np.float32) + np.full(5, 3) * np.arange(5)
+    ),
     lambda x: np.angle(x + 1j, deg=True) + (x * 1j).imag + np.real(x) + np.imag(x) + (x + 2j).conj().real,
     lambda x: np.sign(np.where(x > 1, np.nan, x)) + np.clip(x, None, 1) + x.view(np.int64) % 7 + np.arange(0.5, 3, 0.5),
     lambda x: np.nan_to_num(np.log(x + 0j) / (x > 0)).real,
@@ -143,7 +166,9 @@ def test_operations_alone_follow_torch_on_any_array():
     assert fl.clamp(x[1:], max=1).tolist() == [-2.5, 1]
     assert fl.polyval([2, 1], torch.tensor([3.0])).tolist() == [7]
     assert fl.cat([x[1:], x[2:]], dim=0).tolist() == [-2.5, 8, 8]
-    assert fl.exp(np.zeros(2, np.int64)).dtype == np.float64 and fl.exp(torch.zeros(2, dtype=int)).dtype == torch.float32
+    assert (
+        fl.exp(np.zeros(2, np.int64)).dtype == np.float64 and fl.exp(torch.zeros(2, dtype=int)).dtype == torch.float32
+    )
     assert fl.square(x[1:], out=x[1:]).tolist() == [6.25, 64]
     assert torch.vmap(lambda row: fl.ceil_div(fl.abs(row), 2))(torch.tensor([[-3, 4]])).tolist() == [[2, 2]]
     with pytest.raises(TypeError, match=r"fuselane\.exp cannot take these arguments: str"):

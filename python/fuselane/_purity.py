@@ -23,15 +23,7 @@ BUILTINS = """abs all any bool complex dict divmod enumerate float int isinstanc
 slice sorted sum tuple zip"""
 OPERATORS = "add sub mul truediv floordiv mod pow neg and_ or_ xor invert eq ne lt le gt ge"
 INTROSPECTION = ("globals", "locals", "vars", "eval", "exec", "__import__", "_getframe", "sys", "gc", "inspect")
-SELF_CONTAINED = (
-    "random.",
-    "_random.",
-    "logging.",
-    "numpy.random.",
-    "numpy.ufunc",
-    "numpy._Array",
-    "torch._C.",
-)
+SELF_CONTAINED = ("random.", "_random.", "logging.", "numpy.random.", "numpy.ufunc", "numpy._Array", "torch._C.")
 PURE_IDS = {
     id(function)
     for function in (
@@ -86,7 +78,10 @@ def may_hold_arrays(value: Any) -> bool:
 
 
 def is_autograd_function(value: Any) -> bool:
-    torch, owner = sys.modules.get("torch"), getattr(value, "__self__", value) if isinstance(value, MethodType | BuiltinFunctionType) else value
+    torch, owner = (
+        sys.modules.get("torch"),
+        getattr(value, "__self__", value) if isinstance(value, MethodType | BuiltinFunctionType) else value,
+    )
     return torch is not None and isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
 
 

@@ -65,7 +65,8 @@ impl Graph {
         }
         let dtype = self.operand_type(dialect, op, operands)?;
         if let (Op::Pow, &[base, Operand::Number(exponent)]) = (op, operands)
-            && let Some(special) = Op::power(exponent).filter(|_| dtype.is_inexact() || (dtype != DType::Bool && exponent.to_f64() >= 0.0))
+            && let Some(special) =
+                Op::power(exponent).filter(|_| dtype.is_inexact() || (dtype != DType::Bool && exponent.to_f64() >= 0.0))
         {
             return self.typed(special, &[base], dtype);
         }
@@ -145,14 +146,22 @@ impl Graph {
             return Err(Error::ZeroDivisor(op.name()));
         }
         // A bound beyond the type's own end changes nothing.
-        let is_idle = |place, whole: i128| if op == Op::ClampMax || place == 2 { whole > highest } else { place == 1 && whole < lowest };
+        let is_idle = |place, whole: i128| {
+            if op == Op::ClampMax || place == 2 { whole > highest } else { place == 1 && whole < lowest }
+        };
         for (place, operand) in operands.iter_mut().enumerate() {
             let Operand::Number(number) = *operand else { continue };
             let Some(whole) = number.whole().filter(|whole| !(lowest..=highest).contains(whole)) else { continue };
             if op.rule().1 == Gives::Bool && dtype.size() < 8 {
                 common = DType::Int64;
-            } else if (op.is_modular() && dialect != Dialect::NumPy) || matches!(op, Op::Hardtanh | Op::Clamp | Op::ClampMin | Op::ClampMax) && is_idle(place, whole) {
-                let wrapped = if op.is_modular() { (whole - lowest).rem_euclid(highest - lowest + 1) + lowest } else { whole.clamp(lowest, highest) };
+            } else if (op.is_modular() && dialect != Dialect::NumPy)
+                || matches!(op, Op::Hardtanh | Op::Clamp | Op::ClampMin | Op::ClampMax) && is_idle(place, whole)
+            {
+                let wrapped = if op.is_modular() {
+                    (whole - lowest).rem_euclid(highest - lowest + 1) + lowest
+                } else {
+                    whole.clamp(lowest, highest)
+                };
                 *operand = if wrapped < 0 { Number::Int(wrapped as i64) } else { Number::UInt(wrapped as u64) }.into();
             }
         }

@@ -133,6 +133,12 @@ impl Domain {
         self.extents[self.kept..].iter().product()
     }
 
+    /// The bytes of the distinct elements that an operand reaches.
+    pub fn distinct_bytes(&self, walk: &Walk) -> usize {
+        let moving = self.extents.iter().zip(&walk.strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size);
+        if walk.is_counter() { 0 } else { moving.product::<usize>() * walk.size() }
+    }
+
     /// The one stride that takes an operand through these dimensions, if there is one.
     pub(crate) fn step(&self, walk: &Walk, dims: Range<usize>) -> Option<isize> {
         let step = dims.clone().last().map_or(0, |dim| walk.strides[dim]);

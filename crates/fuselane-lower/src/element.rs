@@ -154,6 +154,16 @@ impl<'b> Element<'b> {
         }
     }
 
+    /// The bits of a half float, if they are known without rounding it.
+    pub fn half_bits(self) -> Option<Val<'b>> {
+        half(self.dtype).and(self.stored).map(|stored| stored.first)
+    }
+
+    /// With these bits as its form in memory.
+    pub fn stored_as(self, bits: Option<Val<'b>>) -> Self {
+        Self { stored: bits.map(Stored::from), ..self }
+    }
+
     /// See [`Val::splat`].
     pub fn splat(self, lanes: u16) -> Self {
         Self::from_parts(self.dtype, self.parts().map(|part| part.splat(lanes)))

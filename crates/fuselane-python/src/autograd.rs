@@ -222,8 +222,12 @@ fn usable<'py>(tensor: Object<'py>) -> PyResult<(Object<'py>, Memory)> {
 #[pyfunction]
 #[pyo3(signature = (context, *gradients))]
 pub fn backward<'py>(context: &Object<'py>, gradients: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyTuple>> {
-    if let Some(batch) = gradients.iter().find(|gradient| !gradient.is_none() && memory_of(gradient).is_ok_and(|memory| memory.is_none())) {
-        let rows = helper(context.py(), intern!(context.py(), "backward_of_batch"))?.call1((context, gradients, batch))?;
+    if let Some(batch) = gradients
+        .iter()
+        .find(|gradient| !gradient.is_none() && memory_of(gradient).is_ok_and(|memory| memory.is_none()))
+    {
+        let rows =
+            helper(context.py(), intern!(context.py(), "backward_of_batch"))?.call1((context, gradients, batch))?;
         if let Ok(rows) = rows.cast_into() {
             return Ok(rows);
         }

@@ -1,19 +1,23 @@
 //! A fused function, and the path of a warm call.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+
+use smallvec::SmallVec;
 
 use crate::breaks::helper;
 use crate::errors::TraceError;
 use crate::gil::UnderGil;
 use crate::host::{Kind, Library};
 use crate::record::{self, Call};
+use crate::replay::Replay;
 use crate::scope::{Fetched, Objects, Scope};
 use crate::settings::host_backend;
+use crate::shortcut::{Given, Shortcut};
 use crate::signature::Signature;
 use crate::tree::{self, SplitKeywords};
 
@@ -32,13 +36,22 @@ pub struct Fused {
     joins_traces: bool,
     /// The newest first.
     scopes: UnderGil<RefCell<Vec<Rc<Scope>>>>,
+    latest: UnderGil<RefCell<Option<Rc<Latest>>>>,
+}
+
+/// The replay that ran last, if it has a shortcut.
+struct Latest {
+    /// The function keeps it alive, and shows it to the garbage collector.
+    scope: Weak<Scope>,
+    replay: Rc<Replay>,
+    backend: u64,
 }
 
 #[pymethods]
 impl Fused {
     #[new]
     fn new(function: Py<PyAny>, strict: bool, takes_out: bool, joins_traces: bool) -> Self {
-        Self { function, strict, takes_out, joins_traces, scopes: UnderGil::default() }
+        Self { function, strict, takes_out, joins_traces, scopes: UnderGil::default(), latest: UnderGil::default() }
     }
 
     #[pyo3(signature = (*arguments, **keywords))]
@@ -47,7 +60,8 @@ impl Fused {
         arguments: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        self.call(arguments, keywords, None)
+        let repeated = if keywords.is_none() { self.repeat(arguments)? } else { None };
+        repeated.map_or_else(|| self.call(arguments, keywords, None), Ok)
     }
 
     /// Traces a call, and appends what happens to `report`.
@@ -67,7 +81,58 @@ impl Fused {
 }
 
 impl Fused {
+    /// The result, if the call is like the latest.
     #[inline]
+    fn repeat<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(latest) = self.latest.borrow().clone() else { return Ok(None) };
+        let (py, Latest { scope, replay, backend }) = (arguments.py(), &*latest);
+        let (Some(scope), Some(Some(shortcut))) = (scope.upgrade(), replay.shortcut.get()) else { return Ok(None) };
+        let mut fetched = Fetched::new();
+        if *backend != host_backend()?.code() || !scope.holds(arguments, None, &Objects::new(), &mut fetched) {
+            return Ok(None);
+        }
+        let mut passed = SmallVec::<[_; 8]>::new();
+        arguments.iter_borrowed().for_each(|argument| passed.push(argument));
+        let mut values = SmallVec::<[&Bound<PyAny>; 16]>::new();
+        passed
+            .iter()
+            .map(|argument| &**argument)
+            .chain(scope.data_among(&fetched))
+            .for_each(|value| values.push(value));
+        let mut given = Given::new();
+        if !(shortcut.holds(arguments, &values, &mut given)? && replay.settings_hold(py)?) {
+            return Ok(None);
+        }
+        // SAFETY: the shortcut pins all that the key does, and is made only for a replay that needs no more.
+        unsafe { replay.run(py, &given).map(Some) }
+    }
+
+    /// Lets the next call try this replay first.
+    fn note_latest<'py>(
+        &self,
+        scope: &Rc<Scope>,
+        replay: &Rc<Replay>,
+        arguments: &Bound<'py, PyTuple>,
+        fetched: &Fetched<'py>,
+        signature: &Signature<'py>,
+    ) -> PyResult<()> {
+        if replay.shortcut.get().is_none() {
+            let passed: Vec<_> = arguments.iter().collect();
+            let shortcut = Shortcut::new(passed.iter().chain(scope.data_among(fetched)), signature)?;
+            let _ =
+                replay.shortcut.set(shortcut.filter(|shortcut| {
+                    replay.exclusive.is_empty() && (shortcut.watches_torch() || !replay.uses_torch)
+                }));
+        }
+        if let Some(Some(_)) = replay.shortcut.get() {
+            let latest =
+                Latest { scope: Rc::downgrade(scope), replay: replay.clone(), backend: host_backend()?.code() };
+            let _earlier = self.latest.replace(Some(Rc::new(latest)));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     fn call<'py>(
         &self,
         arguments: &Bound<'py, PyTuple>,
@@ -75,7 +140,9 @@ impl Fused {
         report: Option<&Bound<'py, PyList>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = arguments.py();
-        let (mut signature, mut objects, mut fetched) = (Signature::default(), Objects::new(), Fetched::new());
+        let mut signature = Signature::default();
+        let mut objects = Objects::new();
+        let mut fetched = Fetched::new();
         for (position, argument) in arguments.iter_borrowed().enumerate() {
             if signature.argument(&argument)? {
                 objects.push(position.into_bound_py_any(py)?);
@@ -102,7 +169,7 @@ impl Fused {
         let scope = self.scope(arguments, keywords, &objects, &mut fetched);
         let passed = signature.arrays.len();
         if let Some(scope) = scope.as_ref().filter(|scope| scope.open_because.is_none()) {
-            scope.data.iter().flat_map(|&number| &fetched[number]).try_for_each(|value| signature.data(value))?;
+            scope.data_among(&fetched).try_for_each(|value| signature.data(value))?;
             if report.is_none()
                 && signature.unusable.is_none()
                 && !signature.has_proxy
@@ -111,8 +178,12 @@ impl Fused {
                     && Library::get(py, Kind::Torch)?.is_observed(py, false)?)
                 && replay.holds(py, &signature)?
             {
+                if keywords.is_none() {
+                    self.note_latest(scope, &replay, arguments, &fetched, &signature)?;
+                }
+                let given = signature.arrays.iter().map(|array| (&array.object, array.header.address)).collect();
                 // SAFETY: both conditions have just been checked.
-                return unsafe { replay.run(py, &signature) };
+                return unsafe { replay.run(py, &given) };
             }
         }
         let torch = if signature.has_torch || signature.arrays.is_empty() {

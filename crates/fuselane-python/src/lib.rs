@@ -17,6 +17,7 @@ mod record;
 mod replay;
 mod scope;
 mod settings;
+mod shortcut;
 mod signature;
 mod spelling;
 mod step;

@@ -109,7 +109,10 @@ pub fn record<'py>(
         let (actions, settings, exclusive) = trace.lock()?.take_recording(signature.arrays.len());
         let uses_torch =
             actions.iter().any(|action| matches!(action, Action::Run(step) if step.plan.place.kind == Kind::Torch));
-        scope.remember(&signature.key, Replay { actions, uses_torch, result, settings, exclusive, _named });
+        scope.remember(
+            &signature.key,
+            Replay { actions, uses_torch, result, settings, exclusive, shortcut: Default::default(), _named },
+        );
     }
     Ok(value)
 }
@@ -127,7 +130,7 @@ fn run<'py>(
     note_unusable(call, signature, trace)?;
     let (mut captured, mut is_blind) = (Vec::new(), false);
     if !is_sealed {
-        let values = scope.data.iter().flat_map(|&number| &fetched[number]).chain(&signature.named);
+        let values = scope.data_among(fetched).chain(&signature.named);
         is_blind = scope.is_blind || !captured_memory(values, &mut captured)?;
         if signature.has_torch {
             let adapter = Library::get(py, Kind::Torch)?.adapter.bind(py);

@@ -1,5 +1,7 @@
 //! A finished trace, in the form that later calls run without the user's function.
 
+use std::cell::OnceCell;
+
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use smallvec::SmallVec;
@@ -7,6 +9,7 @@ use smallvec::SmallVec;
 use crate::autograd;
 use crate::errors::DeviceError;
 use crate::host::memory_of;
+use crate::shortcut::{Given, Shortcut};
 use crate::signature::Signature;
 use crate::step::{Addresses, Located, Step};
 use crate::tree;
@@ -64,18 +67,26 @@ pub struct Replay {
     pub settings: Vec<Setting>,
     /// The slots that were written while the trace relied on them overlapping no other array.
     pub exclusive: Vec<usize>,
+    /// Made when it is first replayed.
+    pub shortcut: OnceCell<Option<Shortcut>>,
     /// Keeps the addresses in the key from being reused.
     pub _named: Vec<Py<PyAny>>,
 }
 
 impl Replay {
+    /// Whether the library's settings are those that the trace saw.
+    #[inline]
+    pub fn settings_hold(&self, py: Python<'_>) -> PyResult<bool> {
+        self.settings
+            .iter()
+            .try_fold(true, |holds, Setting { query, answer }| Ok(holds && query.bind(py).call0()?.is(answer)))
+    }
+
     /// Whether the trace also holds for the things that the key leaves out.
     #[inline]
     pub fn holds(&self, py: Python<'_>, signature: &Signature<'_>) -> PyResult<bool> {
-        for Setting { query, answer } in &self.settings {
-            if !query.bind(py).call0()?.is(answer) {
-                return Ok(false);
-            }
+        if !self.settings_hold(py)? {
+            return Ok(false);
         }
         if self.exclusive.is_empty() {
             return Ok(true);
@@ -88,13 +99,13 @@ impl Replay {
     }
 
     /// # Safety
-    /// `signature` must have the key that this replay was stored under, and [`holds`](Self::holds) must be true.
+    /// `given` must be the arrays of a signature with the key that this replay was stored under, for which it
+    /// [`holds`](Self::holds).
     #[inline]
-    pub unsafe fn run<'py>(&self, py: Python<'py>, signature: &Signature<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let given = &signature.arrays[..];
+    pub unsafe fn run<'py>(&self, py: Python<'py>, given: &Given<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
         let mut made: SmallVec<[Located<'py>; 4]> = SmallVec::new();
         let object = |made: &[Located<'py>], slot: usize| {
-            given.get(slot).map_or_else(|| &made[slot - given.len()].0, |array| &array.object).clone()
+            given.get(slot).map_or_else(|| &made[slot - given.len()].0, |array| array.0).clone()
         };
         for action in &self.actions {
             let step = match action {
@@ -109,7 +120,7 @@ impl Replay {
             };
             let mut addresses = Addresses::new();
             step.locate(&mut addresses, |slot| {
-                given.get(slot).map_or_else(|| made[slot - given.len()].1, |array| array.header.address)
+                given.get(slot).map_or_else(|| made[slot - given.len()].1, |array| array.1)
             });
             // SAFETY: the key pins each array's layout, place and writability to those that the trace checked.
             unsafe {
@@ -123,7 +134,7 @@ impl Replay {
             step.mark_written(py, |slot| object(&made, slot))?;
         }
         match self.result {
-            Recipe::Slot(slot) => Ok(object(&made, slot)),
+            Recipe::Slot(slot) if slot >= given.len() => Ok(made.swap_remove(slot - given.len()).0),
             _ => self.result.make(py, &|slot| object(&made, slot)),
         }
     }

@@ -2,14 +2,15 @@
 //!
 //! `fuselane._analysis` reads the bytecode and lists the fetches; this module repeats them on every call.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::ptr::null_mut;
 use std::rc::Rc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit, ffi};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -43,6 +44,36 @@ struct Fetch {
     is_attribute: bool,
     key: Py<PyAny>,
     check: Check,
+    /// Where its key last stood among the entries of a dict.
+    position: Cell<ffi::Py_ssize_t>,
+}
+
+impl Fetch {
+    /// An item of a dict. Looking where the key last stood takes a third of the time of hashing it.
+    #[inline]
+    fn item<'py>(&self, dict: &Bound<'py, PyDict>) -> Option<Bound<'py, PyAny>> {
+        let (mut key, mut value, mut position) = (null_mut(), null_mut(), self.position.get());
+        // SAFETY: any position may be asked for, and the entry's references stay valid while no Python code runs.
+        unsafe {
+            if ffi::PyDict_Next(dict.as_ptr(), &raw mut position, &raw mut key, &raw mut value) != 0
+                && key == self.key.as_ptr()
+            {
+                return Some(Bound::from_borrowed_ptr(dict.py(), value));
+            }
+        }
+        dict.get_item(&self.key).ok().flatten()
+    }
+
+    /// Finds the key's position, if the very object is a key of the dict.
+    fn locate(&self, dict: &Bound<'_, PyDict>) {
+        let (mut key, mut position) = (null_mut(), 0);
+        // SAFETY: the keys are only compared by address.
+        while unsafe { ffi::PyDict_Next(dict.as_ptr(), &raw mut position, &raw mut key, null_mut()) } != 0 {
+            if key == self.key.as_ptr() {
+                return self.position.set(position - 1);
+            }
+        }
+    }
 }
 
 pub struct Scope {
@@ -93,7 +124,11 @@ impl Scope {
                 "empty" => Check::Empty,
                 other => return Err(PyValueError::new_err(format!("unknown guard {other}"))),
             };
-            Ok(Fetch { parent, is_attribute, key, check })
+            let fetch = Fetch { parent, is_attribute, key, check, position: Cell::new(0) };
+            if let Parent::Object(dict) = &fetch.parent {
+                dict.bind(py).cast_exact().iter().for_each(|dict| fetch.locate(dict));
+            }
+            Ok(fetch)
         };
         let fetches: Vec<Fetch> = listed.into_iter().map(fetch).collect::<PyResult<_>>()?;
         let data = (0..fetches.len()).filter(|&number| matches!(fetches[number].check, Check::Data(_))).collect();
@@ -117,7 +152,7 @@ impl Scope {
         {
             return false;
         }
-        for Fetch { parent, is_attribute, key, check } in &self.fetches {
+        for fetch @ Fetch { parent, is_attribute, key, check, .. } in &self.fetches {
             let parent = match parent {
                 Parent::Object(object) => Some(object.bind(py)),
                 Parent::Fetched(number) => fetched[*number].as_ref(),
@@ -127,7 +162,7 @@ impl Scope {
             let Some(parent) = parent else { return false };
             let value = match parent.cast_exact::<PyDict>() {
                 _ if *is_attribute => parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok(),
-                Ok(dict) => dict.get_item(key).ok().flatten(),
+                Ok(dict) => fetch.item(dict),
                 Err(_) => parent.get_item(key).ok(),
             };
             let holds = match (check, &value) {
@@ -142,6 +177,11 @@ impl Scope {
             fetched.push(value);
         }
         true
+    }
+
+    #[inline]
+    pub fn data_among<'a, 'py>(&'a self, fetched: &'a Fetched<'py>) -> impl Iterator<Item = &'a Bound<'py, PyAny>> {
+        self.data.iter().filter_map(|&number| fetched[number].as_ref())
     }
 
     #[inline]

@@ -126,11 +126,24 @@ fn record<'py>(py: Python<'py>, trace: &SharedTrace, op: Op, operands: &[Object<
 
 /// In newer torch, a value that equals its bound shares the gradient with an array, and loses it to a number.
 fn clamp_sharing_ties(graph: &mut Graph, dialect: Dialect, op: Op, operands: &[Operand]) -> Result<NodeId, Error> {
-    let (value, bounds) = (operands[0], if op == Op::ClampMax { [Operand::Absent, operands[1]] } else { [operands[1], *operands.get(2).unwrap_or(&Operand::Absent)] });
+    let (value, bounds) = (
+        operands[0],
+        if op == Op::ClampMax {
+            [Operand::Absent, operands[1]]
+        } else {
+            [operands[1], *operands.get(2).unwrap_or(&Operand::Absent)]
+        },
+    );
     if !graph.common_type(dialect, &[value]).is_inexact() || bounds == [Operand::Absent; 2] {
         return graph.apply(dialect, op, operands);
     }
-    let given = |k: usize| if bounds[k] == Operand::Absent { Number::Float([f64::NEG_INFINITY, f64::INFINITY][k]).into() } else { bounds[k] };
+    let given = |k: usize| {
+        if bounds[k] == Operand::Absent {
+            Number::Float([f64::NEG_INFINITY, f64::INFINITY][k]).into()
+        } else {
+            bounds[k]
+        }
+    };
     if !bounds.iter().any(|bound| matches!(bound, Operand::Node(_))) {
         return graph.apply(dialect, Op::Hardtanh, &[value, given(0), given(1)]);
     }

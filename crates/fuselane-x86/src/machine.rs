@@ -27,7 +27,7 @@ impl Class {
     pub fn moves(self, isa: Isa) -> (View, Code, Code) {
         match (self, isa) {
             (Self::General, _) => (View::Qword, Code::Mov_r64_rm64, Code::Mov_rm64_r64),
-            (Self::Mask, _) => (View::Mask, Code::VEX_Kmovw_kr_km16, Code::VEX_Kmovw_m16_kr),
+            (Self::Mask, _) => (View::Mask, Code::VEX_Kmovq_kr_km64, Code::VEX_Kmovq_m64_kr),
             (Self::Vector, Isa::Avx512) => {
                 (View::Zmm, Code::EVEX_Vmovups_zmm_k1z_zmmm512, Code::EVEX_Vmovups_zmmm512_k1z_zmm)
             }

@@ -96,3 +96,9 @@ def copy(tensor: Tensor) -> Tensor:
 
 def restore(tensor: Tensor, saved: Tensor) -> None:
     tensor.detach().copy_(saved)
+
+
+def guard(*tensors: Tensor) -> Any:
+    """The check that torch.compile's own code makes: whether other tensors are like these, but for their addresses."""
+    guards: Any = torch._C._dynamo.guards
+    return guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check

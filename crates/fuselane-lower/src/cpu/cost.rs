@@ -4,6 +4,7 @@ use fuselane_graph::{Formula, Step};
 use fuselane_ir::{Access, Binary, Builder, Kernel, Op, Scalar, Statement, Type, Unary, Val};
 
 use super::VectorUnit;
+use crate::Stage;
 use crate::element::{Stored, cell};
 use crate::evaluate::{Lanes, evaluate};
 
@@ -94,7 +95,8 @@ fn cost(formula: &Formula) -> Cost {
         let weight = match statement {
             Statement::Define(_, Op::Bitcast(_)) => 0,
             Statement::Define(_, Op::Binary(Binary::Div, ..) | Op::Unary(Unary::Sqrt, _)) => 8,
-            Statement::Define(_, Op::Load(_) | Op::Narrow(..)) | Statement::Store(..) => 4,
+            Statement::Define(_, Op::Load(_)) | Statement::Store(..) => 0,
+            Statement::Define(_, Op::Narrow(..)) => 4,
             _ => 1,
         };
         let widest = written.iter().chain(&kernel.reads(statement).last().copied()).map(|&value| words(value)).max();
@@ -103,9 +105,14 @@ fn cost(formula: &Formula) -> Cost {
     cost
 }
 
-/// A guess at one core's time for one element that is in its cache, to decide how many threads pay.
-pub fn nanos_per_element(formula: &Formula) -> f64 {
-    0.005 * cost(formula).instructions as f64
+/// A guess at one core's time for a stage whose data is as near as it can be, to decide how many threads pay.
+pub fn nanos(Stage { formula, domain, .. }: &Stage) -> f64 {
+    const SECOND_CACHE: usize = 800 << 10;
+    let bytes: usize = domain.operands.iter().map(|walk| domain.distinct_bytes(walk)).sum();
+    let moving = bytes as f64 * if bytes <= SECOND_CACHE { 0.004 } else { 0.008 };
+    // Narrow integers share their lanes.
+    let widest = formula.steps.iter().map(|(_, dtype)| dtype.computed().size().min(4)).max().unwrap_or(4);
+    moving.max(0.0012 * (widest * cost(formula).instructions) as f64 * domain.count() as f64)
 }
 
 /// How many registers' worth of lanes the main loop takes at once: independent work hides the latency of each

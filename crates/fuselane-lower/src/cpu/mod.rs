@@ -12,7 +12,7 @@ mod tiling;
 use fuselane_graph::Formula;
 use fuselane_ir::{Builder, Kernel};
 
-pub use cost::nanos_per_element;
+pub use cost::nanos;
 pub use row::word;
 pub use tiling::{Route, Tiling};
 

@@ -30,6 +30,13 @@ pub fn is_infinite(x: Val<'_>) -> Val<'_> {
     x.abs().eq(f64::INFINITY)
 }
 
+/// Whether `x` is anything but a positive normal number.
+pub fn is_unusual(x: Val<'_>) -> Val<'_> {
+    let unit = 1 << x.scalar().fraction_bits();
+    // An infinity wraps around to below zero, and a negative one to below the unit.
+    (x.bits() + unit).lt(2 * unit)
+}
+
 pub fn least_normal(x: Val<'_>) -> f64 {
     two_to(1 - x.scalar().exponent_bias())
 }
@@ -37,20 +44,36 @@ pub fn least_normal(x: Val<'_>) -> f64 {
 /// The exponent field of a positive float, less `bias`, as a float.
 pub fn exponent_field(bits: Val<'_>, float: Scalar, bias: i64) -> Val<'_> {
     let (field, unit) = (bits >> float.fraction_bits(), two_to(float.fraction_bits()));
-    let unit_bits = (float.exponent_bias() + float.fraction_bits()) << float.fraction_bits();
-    (field | unit_bits).bitcast(float) - (unit + bias as f64)
+    // Converting 64-bit integers is slow on many machines, so they are put under a fixed exponent instead.
+    if float == Scalar::F32 {
+        (field - bias).convert(float)
+    } else {
+        (field | unit.to_bits() as i64).bitcast(float) - (unit + bias as f64)
+    }
 }
 
-/// A mantissa of magnitude from 0.5 up to 1, and its exponent as a float. Zeros, infinities and NaN stay, with 0.
+/// A mantissa of magnitude from 0.5 up to 1, and its exponent as an integer. Zeros, infinities and NaN stay, with 0.
+pub fn frexp_whole<'b>(x: Val<'b>) -> [Val<'b>; 2] {
+    let (float, digits) = (x.scalar(), x.scalar().fraction_bits());
+    let field = (2 * float.exponent_bias() + 1) << digits;
+    let split = |x: Val<'b>, boost: i64| {
+        [
+            ((x.bits() & !field) | x.like(0.5).bits()).bitcast(float),
+            ((x.bits() & field) >> digits) - (float.exponent_bias() - 1 + boost),
+        ]
+    };
+    let unusual = || {
+        let ([mantissa, exponent], is_subnormal) =
+            (split(x * two_to(digits + 1), digits + 1), x.ne(0.0) & is_finite(x));
+        [is_subnormal.select(mantissa, x), is_subnormal.select(exponent, 0)]
+    };
+    x.builder().remember("frexp", x, || is_unusual((x.bits() & field).bitcast(float)).rarely_each(unusual, split(x, 0)))
+}
+
+/// As [`frexp_whole`], with the exponent as a float.
 pub fn frexp(x: Val<'_>) -> (Val<'_>, Val<'_>) {
-    let (float, boost) = (x.scalar(), x.scalar().fraction_bits() + 1);
-    let is_subnormal = x.abs().lt(least_normal(x));
-    let normal = is_subnormal.select(x * two_to(boost), x);
-    let field = (2 * float.exponent_bias() + 1) << float.fraction_bits();
-    let mantissa = ((normal.bits() & !field) | x.like(0.5).bits()).bitcast(float);
-    let exponent = exponent_field(normal.bits() & field, float, float.exponent_bias() - 1);
-    let is_ordinary = x.ne(0.0) & is_finite(x);
-    (is_ordinary.select(mantissa, x), is_ordinary.select(is_subnormal.select(exponent - boost, exponent), 0.0))
+    let [mantissa, exponent] = frexp_whole(x);
+    (mantissa, exponent.convert(Scalar::I32).convert(x.scalar()))
 }
 
 /// `x * 2^exponent`, rounded once, for any whole float as the exponent.

@@ -21,21 +21,32 @@ fn positive_lgamma(x: Val<'_>) -> Pair<'_> {
     let is_low = x.lt(2.0);
     let zeros = Pair::select(is_low, Pair::from(t) * (Pair::from(t) - log.like(1.0)), t.into());
     let small = zeros * Pair::from(is_low.select(LGAMMA_LOW.at(t - 0.5), LGAMMA_HIGH.at(t - 0.5)));
-    let inverse = 1.0 / x;
-    let series = STIRLING.at(inverse * inverse).fma(inverse, (TAU.ln() - 1.0) / 2.0);
-    let large = (Pair::from(x) - log.like(0.5)) * Pair::new(log.value - 1.0, log.error()) + series.into();
+    let large = (Pair::from(x) - log.like(0.5)) * Pair::new(log.value - 1.0, log.error()) + stirling_tail(x).into();
     Pair::select(is_large, large, small + Pair::select(x.lt(1.0), -log, log))
 }
 
-/// `gamma(x) gamma(-x) = -pi / (x sin(pi x))`. The terms cancel near the zeros, so float32 takes them in float64.
+/// `gamma(x) gamma(-x) = -pi / (x sin(pi x))`. The terms cancel near the zeros, so they need extra digits.
 fn negative_lgamma(x: Val<'_>) -> Val<'_> {
     let magnitude = x.abs().convert(Scalar::F64);
-    let pi = HALF_PI.pair(magnitude).times(2.0);
-    let angle = pi * Pair::from((magnitude - magnitude.round()).abs());
-    let [sin, cos] = fine_sin_cos(angle.value);
-    let log = log_pair(sin.inherit(angle, || cos.value) * Pair::from(magnitude) / pi, Precision::Plain);
-    let reflected = (-log - positive_lgamma(magnitude)).rounded().convert(x.scalar());
+    let reflected = if x.scalar() == Scalar::F32 {
+        // Plain float64 has them to spare, so the recurrence may lead up to Stirling's series.
+        let (shifted, sine) = (magnitude + LARGE, sin_cos_pi(magnitude)[0].abs());
+        let product = (1..LARGE).fold(magnitude.like(PI), |product, k| product * (magnitude + k));
+        (log(product / sine) - (shifted - 0.5).fma(log(shifted) - 1.0, stirling_tail(shifted))).convert(Scalar::F32)
+    } else {
+        let pi = HALF_PI.pair(x).times(2.0);
+        let angle = pi * Pair::from((x - x.round()).abs());
+        let [sin, cos] = fine_sin_cos(angle.value);
+        let log = log_pair(sin.inherit(angle, || cos.value) * Pair::from(magnitude) / pi, Precision::Plain);
+        (-log - positive_lgamma(magnitude)).rounded()
+    };
     x.eq(x.floor()).select(x.like(f64::INFINITY), reflected)
+}
+
+/// `lgamma(x) - (x - 1/2) (log(x) - 1)`, for a large `x`.
+fn stirling_tail(x: Val<'_>) -> Val<'_> {
+    let inverse = 1.0 / x;
+    STIRLING.at(inverse * inverse).fma(inverse, (TAU.ln() - 1.0) / 2.0)
 }
 
 pub fn lgamma(x: Val<'_>) -> Val<'_> {

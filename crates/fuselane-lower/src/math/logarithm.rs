@@ -4,9 +4,9 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use fuselane_ir::Val;
 
-use super::binary::{exponent_field, flip_sign, least_normal};
+use super::binary::{exponent_field, flip_sign, is_unusual, least_normal};
 use super::coefficients::{LN2_SHORT, LOG, LOG_FINE, LOG2_E, LOG10_E, THIRD};
-use super::{Pair, Table, softening, two_to};
+use super::{Pair, softening, two_to};
 
 /// How many digits beyond its type's a logarithm has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,75 +44,79 @@ impl<'b> Split<'b> {
         Self { fraction: x.fma(inverse, inverse - 1.0), ..Self::new(x + 1.0) }
     }
 
-    /// With `u = f / (1 + f / 2)`, `log(1 + f)` is an odd series in `u` that falls quickly.
-    fn log(self, precision: Precision) -> Pair<'b> {
-        let Self { exponent, fraction: f } = self;
-        let half = f * 0.5;
+    /// With `u = f / (1 + f / 2)`, `log(1 + f)` is an odd series in `u` that falls quickly. This gives `u` and what
+    /// its rounding has lost, in the proportion `1 + f / 2`.
+    fn variable(&self) -> (Val<'b>, Val<'b>) {
+        let (f, half) = (self.fraction, self.fraction * 0.5);
         let u = f / (half + 1.0);
-        let (square, u_error) = (u * u, (-u).fma(half, f - u) * u.fma(-0.5, 1.0));
-        let ln2 = LN2_SHORT.of(f);
+        (u, (-u).fma(half, f - u))
+    }
+
+    /// `log(1 + f)` as `u` and a small rest.
+    fn series(&self) -> (Val<'b>, Val<'b>) {
+        let (u, lost) = self.variable();
+        (u, (u * (u * u)).fma(LOG.at(u * u), lost))
+    }
+
+    fn natural(&self) -> Val<'b> {
+        let ((u, rest), ln2) = (self.series(), LN2_SHORT.of(self.fraction));
+        self.exponent.fma(ln2[0], u + self.exponent.fma(ln2[1], rest))
+    }
+
+    fn binary(&self) -> Val<'b> {
+        let ((u, rest), factor) = (self.series(), LOG2_E.of(self.fraction));
+        self.exponent + u.fma(factor[0], rest.fma(factor[0], u * factor[1]))
+    }
+
+    fn pair(&self, precision: Precision) -> Pair<'b> {
+        let (exponent, (u, lost), ln2) = (self.exponent, self.variable(), LN2_SHORT.of(self.fraction));
+        let (square, u_error) = (u * u, lost * u.fma(-0.5, 1.0));
         let head = Pair::ordered_sum(exponent * ln2[0], u);
         if precision == Precision::Plain {
             return head.plus(exponent.fma(ln2[1], (u * square).fma(LOG.at(square), u_error)));
         }
         let exact = Pair::new(u, u_error);
-        let cubic = exact * exact * (exact * THIRD.pair(f).times(0.25));
+        let cubic = exact * exact * (exact * THIRD.pair(u).times(0.25));
         let tail = exponent.fma(ln2[1], (u * square * square).fma(LOG_FINE.at(square), u_error + cubic.error()));
         let body = Pair::ordered_sum(head.value, cubic.value);
         Pair::ordered_sum(body.value, body.error() + head.error() + tail)
     }
 }
 
-/// Whether `x` is anything but a positive normal number.
-fn is_unusual(x: Val<'_>) -> Val<'_> {
-    let unit = 1 << x.scalar().fraction_bits();
-    // An infinity wraps around to below zero, and a negative one to below the unit.
-    (x.bits() + unit).lt(2 * unit)
-}
-
-/// `finish` of the logarithm of `x`. It gets zeros, infinities, negative numbers and NaN as their plain logarithm.
-fn with_log<'b, const N: usize>(
-    x: Val<'b>,
-    precision: Precision,
-    finish: impl Fn(Pair<'b>) -> [Val<'b>; N],
-) -> [Val<'b>; N] {
+/// A logarithm that `finish` makes of the split of `x`. Zeros, infinities, negative numbers and NaN get their own.
+fn with_split<'b, const N: usize>(x: Val<'b>, finish: impl Fn(&Split<'b>) -> [Val<'b>; N]) -> [Val<'b>; N] {
     let unusual = || {
         let boost = x.scalar().fraction_bits() + 1;
         let split = Split::new(x * two_to(boost));
-        let subnormal = finish(Split { exponent: split.exponent - boost, ..split }.log(precision));
+        let subnormal = finish(&Split { exponent: split.exponent - boost, ..split });
         let special = x.eq(0.0).select(x.like(f64::NEG_INFINITY), x.lt(0.0).select(x.like(f64::NAN), x));
         let is_subnormal = x.gt(0.0) & x.lt(least_normal(x));
         std::array::from_fn(|k| is_subnormal.select(subnormal[k], if k == 0 { special } else { x.like(0.0) }))
     };
-    is_unusual(x).rarely_each(unusual, finish(Split::new(x).log(precision)))
+    is_unusual(x).rarely_each(unusual, finish(&Split::new(x)))
 }
 
 pub fn log_pair(x: Pair<'_>, precision: Precision) -> Pair<'_> {
-    let [value, error] = with_log(x.value, precision, |log| [log.value, log.error()]);
+    let [value, error] = with_split(x.value, |split| [split.pair(precision).value, split.pair(precision).error()]);
     Pair::new(value, error).inherit(x, || 1.0 / x.value)
 }
 
 pub fn log(x: Val<'_>) -> Val<'_> {
-    with_log(x, Precision::Plain, |log| [log.sum()])[0]
-}
-
-fn log_times<'b>(x: Val<'b>, factor: &Table) -> Val<'b> {
-    let factor = factor.of(x);
-    with_log(x, Precision::Plain, |log| [log.value.fma(factor[0], log.error().fma(factor[0], log.value * factor[1]))])
-        [0]
+    with_split(x, |split| [split.natural()])[0]
 }
 
 pub fn log2(x: Val<'_>) -> Val<'_> {
-    log_times(x, &LOG2_E)
+    with_split(x, |split| [split.binary()])[0]
 }
 
+/// Powers of ten need the extra digits to come out whole.
 pub fn log10(x: Val<'_>) -> Val<'_> {
-    log_times(x, &LOG10_E)
+    with_split(x, |split| [(split.pair(Precision::Plain) * LOG10_E.pair(x)).sum()])[0]
 }
 
 /// `log(1 + x)`, for an `x` above -1 that is far from overflow.
 pub fn log1p_of_moderate(x: Val<'_>) -> Val<'_> {
-    Split::of_one_plus(x).log(Precision::Plain).sum()
+    Split::of_one_plus(x).natural()
 }
 
 pub fn log1p(x: Val<'_>) -> Val<'_> {

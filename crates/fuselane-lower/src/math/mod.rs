@@ -17,7 +17,7 @@ mod trigonometry;
 use fuselane_ir::{Scalar, Val};
 
 pub use activation::*;
-pub use binary::{copysign, frexp, has_sign, hypot, ldexp};
+pub use binary::{copysign, frexp_whole, has_sign, hypot, ldexp};
 pub use division::{floor_divide, fmod, remainder};
 pub use error_function::{erf, erfc, gelu, ndtr};
 pub use exponential::{cosh, exp, exp2, expm1, sinh, tanh};

@@ -36,8 +36,20 @@ pub fn apply<'b>(op: Op, operands: &[Element<'b>], dtype: DType) -> Element<'b> 
         (Op::Normal, _) => real(random::normal(x.value, y.value, dtype)),
         (_, Kind::Bool) => real(boolean::apply(op, values)),
         (_, Kind::Integer) => real(integer::apply(op, values, x.dtype)),
-        (_, Kind::Float) => real(float::apply(op, values)),
+        (_, Kind::Float) => real(float::apply(op, values)).stored_as(sign_of_half(op, x, y)),
         (_, Kind::Complex) => complex::apply(op, [x, y, z], dtype),
+    }
+}
+
+/// A half float that is in its stored form gets another sign without being rounded again.
+fn sign_of_half<'b>(op: Op, x: Element<'b>, y: Element<'b>) -> Option<Val<'b>> {
+    const SIGN: i64 = 0x8000;
+    let [bits, other] = [x.half_bits()?, y.half_bits()?];
+    match op {
+        Op::Neg => Some(bits ^ SIGN),
+        Op::Abs => Some(bits & (SIGN - 1)),
+        Op::CopySign => Some((bits & (SIGN - 1)) | (other & SIGN)),
+        _ => None,
     }
 }
 

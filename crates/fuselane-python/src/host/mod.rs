@@ -16,6 +16,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
+pub use numpy::Guard as NumPyGuard;
 pub use threads::Threads;
 
 use crate::errors::DeviceError;
@@ -193,7 +194,7 @@ impl Library {
 
     /// Whether any tensor may carry a tangent, which kernels would drop.
     #[inline]
-    fn has_tangents(&self, py: Python<'_>) -> PyResult<bool> {
+    pub fn has_tangents(&self, py: Python<'_>) -> PyResult<bool> {
         let level = self
             .forward_mode
             .as_ref()
@@ -243,6 +244,22 @@ impl Library {
             strides.push(stride);
         })?;
         Ok(if self.has_tangents(array.py())? { None } else { header.map(|header| header.with(shape, strides)) })
+    }
+
+    /// The address of a tensor, if its storage holds this many bytes from there.
+    ///
+    /// # Safety
+    /// `tensor` must have one of the library's exact types.
+    #[inline]
+    pub unsafe fn backed_address(&self, tensor: &Bound<'_, PyAny>, bytes: usize) -> Option<usize> {
+        match &self.reader {
+            // SAFETY: the caller vouches for the type.
+            Reader::Torch(exchange) => unsafe {
+                let address = exchange.address(tensor).ok()?;
+                (bytes == 0 || exchange.is_backed(tensor, address, bytes).ok()?).then_some(address)
+            },
+            _ => self.read(tensor).ok()?.map(|memory| memory.address),
+        }
     }
 
     /// The caller's current stream on a GPU.

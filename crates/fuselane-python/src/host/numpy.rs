@@ -8,6 +8,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 
 use super::{Header, Kind, Place};
 
@@ -79,5 +80,42 @@ pub fn allocate<'py>(dtype: &Bound<'py, PyArrayDescr>, layout: &Layout) -> PyRes
         let array = Bound::from_owned_ptr_or_err(py, array)?;
         let address = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data as usize;
         Ok((array, address))
+    }
+}
+
+/// All of an array but its address.
+pub struct Guard {
+    ty: Py<PyType>,
+    dtype: Py<PyArrayDescr>,
+    dimensions: Vec<(usize, isize)>,
+    writable: i32,
+}
+
+impl Guard {
+    pub fn new(array: &Bound<'_, PyUntypedArray>) -> Self {
+        let dimensions = array.shape().iter().copied().zip(array.strides().iter().copied()).collect();
+        // SAFETY: an array has NumPy's fields.
+        let writable = unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).flags } & NPY_ARRAY_WRITEABLE;
+        Self { ty: array.get_type().unbind(), dtype: array.dtype().unbind(), dimensions, writable }
+    }
+
+    /// The address of `object`, if it is such an array.
+    #[inline]
+    pub fn address_of(&self, object: &Bound<'_, PyAny>) -> Option<usize> {
+        if object.get_type_ptr().cast() != self.ty.as_ptr() {
+            return None;
+        }
+        // SAFETY: the object is an array, so it has NumPy's fields, with a size and a stride for each dimension.
+        unsafe {
+            let fields = &*npyffi::_PyArray_GET_ITEM_DATA(object.as_ptr().cast());
+            let agrees = |(dim, &expected): (usize, &(usize, isize))| {
+                (*fields.dimensions.add(dim) as usize, *fields.strides.add(dim)) == expected
+            };
+            let is_same = fields.descr.cast() == self.dtype.as_ptr()
+                && fields.flags & NPY_ARRAY_WRITEABLE == self.writable
+                && fields.nd as usize == self.dimensions.len()
+                && self.dimensions.iter().enumerate().all(agrees);
+            is_same.then_some(fields.data as usize)
+        }
     }
 }

@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fuselane::engine::{Executor, Pool};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
@@ -48,12 +47,20 @@ pub struct Threads {
 
 impl Threads {
     pub fn of_host(py: Python<'_>) -> PyResult<Self> {
-        static OPENMP: PyOnceLock<Option<OpenMp>> = PyOnceLock::new();
+        static TORCH: PyOnceLock<(Option<OpenMp>, Py<PyAny>)> = PyOnceLock::new();
         let Some(torch) = Library::if_imported(py, Kind::Torch)? else { return Ok(Self::default()) };
         let adapter = torch.adapter.bind(py);
-        let find = || adapter.getattr("NATIVE_LIBRARY")?.extract().map(|path: String| OpenMp::within(&path));
-        let openmp = OPENMP.get_or_try_init(py, find)?.filter(|_| !IS_FORKED.load(Relaxed));
-        Ok(Self { torch_count: Some(adapter.call_method0(intern!(py, "thread_count"))?.extract()?), openmp })
+        let find = || {
+            PyResult::Ok((
+                OpenMp::within(&adapter.getattr("NATIVE_LIBRARY")?.extract::<String>()?),
+                adapter.getattr("thread_count")?.unbind(),
+            ))
+        };
+        let (openmp, thread_count) = TORCH.get_or_try_init(py, find)?;
+        Ok(Self {
+            torch_count: Some(thread_count.bind(py).call0()?.extract()?),
+            openmp: openmp.filter(|_| !IS_FORKED.load(Relaxed)),
+        })
     }
 
     pub fn leave_openmp() {
@@ -67,7 +74,7 @@ impl Executor for Threads {
     }
 
     fn grain(&self) -> f64 {
-        if self.openmp.is_some() { 1.5e3 } else { Pool.grain() }
+        if self.openmp.is_some() { fuselane::engine::LEAST_SHARED_NANOS / 2.0 } else { Pool.grain() }
     }
 
     fn run(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {

@@ -80,8 +80,11 @@ impl Exchange {
     }
 
     /// Whether the tensor's storage holds these bytes.
+    ///
+    /// # Safety
+    /// `tensor` must be a `torch.Tensor`.
     #[inline]
-    unsafe fn is_backed(&self, tensor: &Bound<'_, PyAny>, address: usize, bytes: usize) -> PyResult<bool> {
+    pub unsafe fn is_backed(&self, tensor: &Bound<'_, PyAny>, address: usize, bytes: usize) -> PyResult<bool> {
         // SAFETY: the caller vouches for the tensor, whose method gives a storage.
         unsafe {
             let storage = self.untyped_storage.call(tensor)?;
@@ -164,7 +167,8 @@ impl Exchange {
         // DLPack says nothing of a lazy negation or conjugation, or a storage that was freed or never existed.
         // SAFETY: the caller vouches for the type.
         let is_plain = unsafe {
-            !(self.is_neg.call(tensor)?.is_truthy()? || (dtype.part() != dtype && self.is_conj.call(tensor)?.is_truthy()?))
+            !(self.is_neg.call(tensor)?.is_truthy()?
+                || (dtype.part() != dtype && self.is_conj.call(tensor)?.is_truthy()?))
                 && (is_empty || self.is_backed(tensor, address, bytes).unwrap_or(false))
         };
         if !is_plain {

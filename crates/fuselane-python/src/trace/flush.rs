@@ -26,7 +26,8 @@ impl Trace {
         let outcome = pending.place.map_or(Ok(()), |place| self.run(py, place, &pending));
         for &value in &pending.values {
             let value = &mut self.values[value];
-            (value.node, value.repeats, value.readings, value.is_read_whole, value.replacements) = (None, 1, 0, false, 0);
+            (value.node, value.repeats, value.readings, value.is_read_whole, value.replacements) =
+                (None, 1, 0, false, 0);
         }
         for value in departed {
             if let Some(slot) = self.values[value].slot {

@@ -238,7 +238,9 @@ impl Trace {
             viewed: None,
             slot: None,
             node: None,
-            repeats: 1, readings: 0, is_read_whole: false,
+            repeats: 1,
+            readings: 0,
+            is_read_whole: false,
             replacements: 0,
             is_alive: true,
         });

@@ -57,7 +57,7 @@ impl Trace {
 
         let (dtype, shape) = (self.pending.graph[node].dtype, Shape::from_slice(&self.pending.graph[node].shape));
         let shifts = if let Nature::Shift(count) = nature { count } else { 0 };
- let repeats = values_of(inputs).map(|value| self.count_reading(value, shifts)).max().unwrap_or(1);
+        let repeats = values_of(inputs).map(|value| self.count_reading(value, shifts)).max().unwrap_or(1);
         let id = self.add_value(place, dtype, shape);
         let value = &mut self.values[id];
         value.is_scalar = place.kind == Kind::NumPy
@@ -165,7 +165,8 @@ impl Trace {
     #[inline]
     pub(super) fn count_reading(&mut self, value: ValueId, shifts: u16) -> u16 {
         let (base, views) = (self.base(value), shifts.max(u16::from(self.values[value].viewed.is_some())));
-        let is_computed = self.values[base].node.is_some_and(|node| !matches!(self.pending.graph[node].source, Source::Input(_)));
+        let is_computed =
+            self.values[base].node.is_some_and(|node| !matches!(self.pending.graph[node].source, Source::Input(_)));
         if is_computed {
             self.values[base].readings = self.values[base].readings.saturating_add(views).min(MOST_REPEATS + 1);
             self.values[base].is_read_whole |= views == 0;

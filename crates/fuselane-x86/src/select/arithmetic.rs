@@ -8,6 +8,15 @@ use super::{Parts, Selector, Width};
 use crate::machine::Operand::{Imm8, Memory, Read, ReadAnywhere};
 use crate::machine::{Address, Base, Reg, View};
 
+pub(super) fn predicate(compare: Compare) -> crate::machine::Operand {
+    Imm8(match compare {
+        Compare::Eq => 0,
+        Compare::Lt => 1,
+        Compare::Le => 2,
+        Compare::Ne => 4,
+    })
+}
+
 impl Selector<'_> {
     /// The registers and lane width of a value with many lanes.
     pub(super) fn lanes(&mut self, operation: Op, ty: Type) -> Option<(Parts, Width)> {
@@ -47,7 +56,7 @@ impl Selector<'_> {
             }
             Op::Select(mask, a, b) => {
                 let operands = [self.parts_as(mask, width), self.parts(a), self.parts(b)];
-                self.each(operands, |this, [mask, a, b]| this.blend(width, mask, a, b))
+                self.each(operands, |this, [mask, a, b]| this.blend_with(this.code(op::BLEND, width), mask, a, b))
             }
             Op::Convert(a) => self.convert(self.kernel.type_of(a).scalar, ty.scalar, self.parts(a)),
             Op::Bitcast(a) => self.parts(a),
@@ -233,15 +242,9 @@ impl Selector<'_> {
     fn compare(&mut self, compare: Compare, is_float: bool, width: Width, a: Reg, b: Reg) -> Reg {
         let full = self.full();
         if is_float || self.is_avx512() {
-            let predicate = match compare {
-                Compare::Eq => 0,
-                Compare::Lt => 1,
-                Compare::Le => 2,
-                Compare::Ne => 4,
-            };
             let code = self.code(if is_float { op::FLOAT_COMPARE } else { op::COMPARE }, width);
             let mask = if self.is_avx512() { View::Mask } else { full };
-            return self.emit(code, mask, &[Read(a, full), ReadAnywhere(b, full), Imm8(predicate)]);
+            return self.emit(code, mask, &[Read(a, full), ReadAnywhere(b, full), predicate(compare)]);
         }
         let found = match compare {
             Compare::Eq | Compare::Ne => self.two(op::IS_EQUAL, width, a, b),
@@ -252,8 +255,8 @@ impl Selector<'_> {
         if is_opposite { self.unary(Unary::Not, Scalar::Bool, width, found) } else { found }
     }
 
-    fn blend(&mut self, width: Width, mask: Reg, on_true: Reg, on_false: Reg) -> Reg {
-        let (code, full) = (self.code(op::BLEND, width), self.full());
+    pub(super) fn blend_with(&mut self, code: Code, mask: Reg, on_true: Reg, on_false: Reg) -> Reg {
+        let full = self.full();
         let (on_false, on_true) = (Read(on_false, full), ReadAnywhere(on_true, full));
         if self.is_avx512() {
             self.emit_masked(code, full, &[on_false, on_true], Some((mask, false)))

@@ -4,11 +4,12 @@ mod arithmetic;
 mod clock;
 mod convert;
 mod memory;
+mod narrow;
 mod opcodes;
 mod shuffle;
 mod uniform;
 
-use fuselane_ir::{Kernel, Op, Scalar, Statement, Type, Value};
+use fuselane_ir::{Cell, Kernel, Op, Scalar, Statement, Type, Value};
 use iced_x86::Code;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -44,6 +45,9 @@ struct Selector<'k> {
     constants: FxHashMap<[u64; 8], Reg>,
     /// For a register of 16-bit values in 32-bit lanes, one that holds them side by side.
     packed: FxHashMap<Reg, Reg>,
+    /// Values in narrow lanes: the loads, and what the store at hand has asked for.
+    narrow_loads: FxHashMap<(Value, Cell), Parts>,
+    narrow_values: FxHashMap<(Value, Cell), Option<Parts>>,
 }
 
 pub fn select(kernel: &Kernel, isa: Isa) -> Result<Function, Error> {
@@ -61,6 +65,8 @@ pub fn select(kernel: &Kernel, isa: Isa) -> Result<Function, Error> {
         values: vec![(Parts::new(), Width::Single); kernel.types.len()],
         constants: FxHashMap::default(),
         packed: FxHashMap::default(),
+        narrow_loads: FxHashMap::default(),
+        narrow_values: FxHashMap::default(),
     };
     for (position, &statement) in kernel.body.iter().enumerate() {
         selector.position = position;
@@ -77,6 +83,9 @@ impl Selector<'_> {
         match statement {
             Statement::Define(value, op) => {
                 let ty = kernel.type_of(value);
+                if let Op::Load(access) = op {
+                    self.offer_narrow_load(value, access, ty);
+                }
                 self.values[value.index()] = if ty.lanes == 1 {
                     (self.uniform(op, ty.scalar)?, Width::of(ty.scalar))
                 } else if ty.lanes.is_multiple_of(self.isa.register_lanes()) {
@@ -85,7 +94,9 @@ impl Selector<'_> {
                     return None;
                 };
             }
-            Statement::Store(access, value) => self.store(access, value)?,
+            Statement::Store(access, value) => {
+                self.store_narrow(access, value).or_else(|| self.store(access, value))?
+            }
             Statement::Prefetch(access) => {
                 self.push(Code::Prefetcht0_m8, [Operand::Memory(self.address(access)?)], None)
             }

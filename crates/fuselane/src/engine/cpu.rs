@@ -18,7 +18,7 @@ use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
 
 /// No executor gains from a second thread on less work than this, in nanoseconds.
-pub const LEAST_SHARED_NANOS: f64 = 3e3;
+pub const LEAST_SHARED_NANOS: f64 = 4.6e3;
 const LINE: usize = 64;
 /// How many bytes ahead a kernel prefetches.
 const LEAD: usize = 2048;
@@ -105,6 +105,8 @@ pub struct CpuLaunch {
     scratch_bytes: usize,
     /// One run of the kernel can cover the whole domain.
     is_one_block: bool,
+    /// Its tiles are cut along this dimension alone, so one run can also cover several.
+    stripes: Option<usize>,
     /// The argument words of the whole domain, but for addresses and scalars.
     template: Words,
     pub nanos: f64,
@@ -116,8 +118,7 @@ impl CpuLaunch {
         let prints = stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(Effect::Print(_), _)));
         let backend = if prints { Backend::Portable } else { backend };
         let slowness = if backend == Backend::Portable { 50.0 } else { 1.0 };
-        let nanos =
-            if prints { 0.0 } else { slowness * cpu::nanos_per_element(&stage.formula) * stage.domain.count() as f64 };
+        let nanos = if prints { 0.0 } else { slowness * cpu::nanos(&stage) };
         let tiling = Tiling::new(&stage, nanos >= LEAST_SHARED_NANOS);
         let key = (stage.formula.clone(), tiling.class(), backend);
         let code = KERNELS.get(&key, || match backend.isa() {
@@ -148,13 +149,15 @@ impl CpuLaunch {
                 .map(|dim| walk.strides[dim] * tile[dim] as isize + walk.chunk_stride * chunks_after(dim) as isize)
                 .collect()
         };
+        let is_one_block =
+            buffers.is_empty() && counts[..rows.start].iter().all(|&count| count == 1) && !stage.is_partial;
+        let tiles = counts.iter().product();
         Ok(Self {
-            is_one_block: buffers.is_empty()
-                && counts[..rows.start].iter().all(|&count| count == 1)
-                && !stage.is_partial,
+            is_one_block,
+            stripes: counts.iter().position(|&count| count == tiles).filter(|_| is_one_block),
             nanos: nanos * (1 + buffers.len()) as f64,
             jumps: domain.operands.iter().map(jumps_of).collect(),
-            tiles: counts.iter().product(),
+            tiles,
             stage,
             key,
             code,
@@ -170,7 +173,9 @@ impl CpuLaunch {
     /// The arrays must be valid at these addresses, with the layouts that the stage was planned for.
     #[inline]
     pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], executor: &dyn Executor) {
-        let (mut words, operands) = (Words::from_slice(&self.template), &self.stage.domain.operands);
+        let operands = &self.stage.domain.operands;
+        let mut words = Words::new();
+        words.extend_from_slice(&self.template);
         let slots = &mut words[..];
         operands
             .iter()
@@ -185,8 +190,27 @@ impl CpuLaunch {
             with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
         } else {
             // SAFETY: the ranges are disjoint, and so are the results' elements in different tiles.
-            share(executor, self.tiles, self.nanos, &|tiles| unsafe { self.run_tiles(tiles, &words) });
+            share(executor, self.tiles, self.nanos, &|tiles| unsafe {
+                match self.stripes {
+                    Some(dim) => self.run_stripe(dim, tiles, &words),
+                    None => self.run_tiles(tiles, &words),
+                }
+            });
         }
+    }
+
+    /// As [`run_tiles`](Self::run_tiles), in one run of the kernel.
+    unsafe fn run_stripe(&self, dim: usize, tiles: Range<usize>, origin: &[u64]) {
+        let Tiling { domain, tile, rows, .. } = &self.tiling;
+        let (mut words, mut extents) = (Words::from_slice(origin), domain.extents.clone());
+        extents[dim] = extents[dim].min(tiles.end * tile[dim]) - tiles.start * tile[dim];
+        set_extents(&mut words, &extents, rows);
+        for (operand, jumps) in self.jumps.iter().enumerate() {
+            words[word::address(operand)] =
+                origin[word::address(operand)].wrapping_add_signed(tiles.start as i64 * jumps[dim] as i64);
+        }
+        // SAFETY: the words describe a part of the domain.
+        unsafe { self.code.run(&words) };
     }
 
     /// `origin` holds the addresses of the first tile.

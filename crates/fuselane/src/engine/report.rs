@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use fuselane_lower::{Domain, Walk};
-
 use crate::{Backend, Result};
 
 use super::Program;
@@ -68,7 +66,7 @@ impl Program {
                 });
                 walks
                     .filter(|(domain, operand, _)| (*operand < domain.reads) == are_reads)
-                    .map(|(domain, _, walk)| distinct_bytes(domain, walk))
+                    .map(|(domain, _, walk)| domain.distinct_bytes(walk))
                     .sum()
             };
             Ok(KernelReport {
@@ -89,9 +87,4 @@ impl Program {
         };
         self.kernels.iter().map(report).collect()
     }
-}
-
-fn distinct_bytes(domain: &Domain, walk: &Walk) -> usize {
-    let moving = domain.extents.iter().zip(&walk.strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size);
-    if walk.is_counter() { 0 } else { moving.product::<usize>() * walk.size() }
 }

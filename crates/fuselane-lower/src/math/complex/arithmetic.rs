@@ -87,8 +87,8 @@ pub fn power(z: Plain<'_>, exponent: i8) -> Plain<'_> {
     match exponent {
         0 => z.like(1.0),
         -1 => divide(z.like(1.0), z),
-        1 | 2 => by_squaring(z, count, |a, b| a * b),
-        3.. => by_squaring(z.fine(), count, |a, b| a * b).rounded(),
+        1..=3 => by_squaring(z, count, |a, b| a * b),
+        4.. => by_squaring(z.fine(), count, |a, b| a * b).rounded(),
         _ => {
             let inverse = divide(z.like(1.0), z);
             let residue = (z.like(1.0).fine() - inverse.fine() * z.fine()).map(Pair::sum) * inverse;

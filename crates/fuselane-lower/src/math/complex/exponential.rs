@@ -5,11 +5,11 @@ use std::f64::consts::LN_2;
 use fuselane_ir::Val;
 
 use super::{Complex, Fine, Plain};
-use crate::math::{Pair, two_to};
 use crate::math::binary::{copysign, flip_sign, is_finite, is_infinite};
 use crate::math::coefficients::LN2;
 use crate::math::exponential::{Reduced, exp_times, fine_expm1, lowest, negligible, ordinary};
 use crate::math::trigonometry::{fine_sin_cos, sin_cos};
+use crate::math::{Pair, two_to};
 
 /// `exp(i * angle)`.
 fn turn(angle: Val<'_>) -> Fine<'_> {
@@ -40,7 +40,8 @@ pub fn fine_exp(z: Fine<'_>) -> Plain<'_> {
     let z = z.map(Pair::normalized);
     // The error of a huge angle is an angle in its own right.
     let (lost, limit) = (z.im.error(), two_to(-1 - z.im.value.scalar().fraction_bits() / 2));
-        let [sin, cos] = (lost.abs().gt(limit) & is_finite(lost)).rarely_each(|| sin_cos(lost), [is_finite(lost).select(lost, 0.0), lost.like(1.0)]);
+    let [sin, cos] = (lost.abs().gt(limit) & is_finite(lost))
+        .rarely_each(|| sin_cos(lost), [is_finite(lost).select(lost, 0.0), lost.like(1.0)]);
     let direction = turn(z.im.value) * Complex { re: cos, im: sin }.fine();
     let drift = z.re.error().abs().lt(0.5).select(z.re.error(), 0.0);
     stretched(z.map(|part| part.value), direction.map(|part| part.plus(part.value * drift)))
