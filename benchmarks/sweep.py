@@ -142,10 +142,8 @@ def main() -> None:
                     ours, theirs, peer = found
                     label = f"{name} {str(dtype).removeprefix('torch.')}"
                     ratios[label] = theirs / ours
-                    print(
-                        f"| {size} | {label:32} | {ours * 1e6:9.1f} | {peer} | {theirs * 1e6:9.1f} | {ratios[label]:6.2f} |",
-                        flush=True,
-                    )
+                    times = f"{ours * 1e6:9.1f} | {peer} | {theirs * 1e6:9.1f}"
+                    print(f"| {size} | {label:32} | {times} | {ratios[label]:6.2f} |", flush=True)
         slower = [f"{label} ({ratio:.2f})" for label, ratio in ratios.items() if ratio * TIE < 1]
         mean = math.exp(statistics.fmean(map(math.log, ratios.values())))
         print(f"\n{size}: {len(ratios)} rows, geometric mean {mean:.2f}, {len(slower)} slower: {', '.join(slower)}\n")

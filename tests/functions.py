@@ -1,4 +1,4 @@
-"""The math functions, with their exact forms, their bounds, and inputs that try them. The accuracy script shares this."""
+"""The math functions, with their exact forms, bounds and trying inputs. `scripts/accuracy.py` shares them."""
 
 import math
 from collections.abc import Callable
@@ -107,9 +107,10 @@ BINARY = {
     **named("xlogy", lambda x, y: x * mp.log(y), 4),
     **named("logaddexp", lambda x, y: max(x, y) + mp.log1p(mp.exp(-abs(x - y))), 4, scale=lambda x, y: 0.5),
 }
+CIRCULAR = ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"]
+EXPONENTIAL = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sigmoid", "silu"]
 COMPLEX_UNARY = {
-    **{name: UNARY[name].exact for name in ["sqrt", "rsqrt", "reciprocal", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]},
-    **{name: UNARY[name].exact for name in ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "sigmoid", "silu"]},
+    **{name: UNARY[name].exact for name in ["sqrt", "rsqrt", "reciprocal", *EXPONENTIAL, *CIRCULAR]},
     "abs": abs,
     "angle": mp.arg,
     "sgn": lambda z: z / abs(z),
@@ -175,7 +176,7 @@ def complex_pairs(name, dtype, count):
 def exact_errors(function, operands, results):
     """The error of each result against mpmath, with its operands. Those without a finite answer are left out."""
     limits = torch.finfo(results.dtype)
-    for arguments, actual in zip(zip(*(operand.tolist() for operand in operands)), results.tolist()):
+    for arguments, actual in zip(zip(*(x.tolist() for x in operands), strict=True), results.tolist(), strict=True):
         sizes = [abs(part) for argument in arguments for part in (argument.real, argument.imag)]
         if not all(map(math.isfinite, sizes)):
             continue

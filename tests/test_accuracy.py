@@ -8,6 +8,7 @@ import pytest
 import torch
 from functions import (
     BINARY,
+    CIRCULAR,
     COMPLEX_BINARY,
     COMPLEX_FUNCTIONS,
     POWERS,
@@ -88,7 +89,7 @@ def has_open_signs(name, z, expected):
 
 
 @pytest.mark.parametrize("dtype", COMPLEX[1:])
-@pytest.mark.parametrize("name", ["sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan"])
+@pytest.mark.parametrize("name", ["sqrt", "exp", "log", *CIRCULAR])
 def test_complex_special_values_and_cuts_follow_c99(backend, name, dtype):
     """NumPy calls the C library."""
     z = specials(dtype)

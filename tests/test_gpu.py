@@ -1,17 +1,21 @@
 """What only a GPU has: streams, graph capture, contexts. The PTX itself is checked without one too."""
 
+import contextlib
+import functools
 import importlib.metadata
 import re
 import shutil
 import subprocess
 import threading
+from pathlib import Path
 
 import fuselane as fl
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DTYPES, FLOATS, sample, using
+from fuselane._vocabulary import OPERATIONS
+from support import ALL_DTYPES, DTYPES, FLOATS, sample, using
 from torch.testing import assert_close
 
 
@@ -38,26 +42,57 @@ def layouts(dtype):
     yield torch.empty(2**31 + 9, dtype=torch.bool).as_strided((2, 8), (2**31, 1)), sample(dtype, 8)
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_ptxas_takes_every_schedule_without_spills(tmp_path, architecture, dtype):
-    with using(f"simulated {architecture}"):
-        kernels = [fl.fuse(everything, strict=True).explain(*pair).kernels[0] for pair in layouts(dtype)]
+def assemble(directory, architecture, kernels):
+    """ptxas must take each kernel, and spill nothing."""
     for kernel in kernels:
-        (tmp_path / "kernel.ptx").write_text(kernel.code)
-        command = [
-            find_ptxas(),
-            "-v",
-            f"-arch={architecture}",
-            tmp_path / "kernel.ptx",
-            "-o",
-            tmp_path / "kernel.cubin",
-        ]
+        source = directory / "kernel.ptx"
+        source.write_text(kernel.code)
+        command = [find_ptxas(), "-v", f"-arch={architecture}", source, "-o", directory / "kernel.cubin"]
         finished = subprocess.run(command, capture_output=True, text=True)
         assert finished.returncode == 0, finished.stderr
         assert " 0 bytes spill stores" in finished.stderr
         # Without a rounding, the assembler may contract or approximate.
         assert not re.search(r"\b(add|sub|mul|div|fma|sqrt)\.f(32|64)|\.approx|\.ftz", kernel.code)
+
+
+def kernels_of(architecture, function, *arguments):
+    with using(f"simulated {architecture}"):
+        return fl.fuse(function, strict=True).explain(*arguments).kernels
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.int64, torch.bfloat16, torch.float32])
+def test_ptxas_takes_every_schedule_without_spills(tmp_path, architecture, dtype):
+    for pair in layouts(dtype):
+        assemble(tmp_path, architecture, kernels_of(architecture, everything, *pair))
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES)
+def test_ptxas_takes_every_operation(tmp_path, dtype):
+    def applied(name, x, y):
+        return getattr(fl, name)(x, *[y for part in OPERATIONS[name].parameters.split() if "=" not in part])
+
+    x, names = sample(dtype, 9), []
+    for name in (name for name, entry in OPERATIONS.items() if entry.torch is not None):
+        with contextlib.suppress(fl.DTypeError, fl.TraceError):
+            fl.fuse(functools.partial(applied, name), strict=True).explain(x, x)
+            names.append(name)
+    assert len(names) > 25
+
+    def function(x, y):
+        drawn = [torch.rand_like(x), torch.randn_like(x)] if dtype in FLOATS else []
+        return *(applied(name, x, y) for name in names), *drawn, fl.clock(x), fl.debug_print("%d \n", x)
+
+    # Strided operands get one lane, which keeps the kernel small enough to assemble quickly.
+    assemble(tmp_path, "sm_75", kernels_of("sm_75", function, x[:-1:2], x[1::2]))
+
+
+def test_ptxas_spills_nothing_in_the_benchmarks(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    # Nothing runs, so the arrays need no values.
+    monkeypatch.setattr(torch, "randn", torch.empty)
+    for workload in importlib.import_module("workloads").workloads("cpu"):
+        assemble(tmp_path, "sm_90", kernels_of("sm_90", workload.formula.torch, *workload.make()))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -87,6 +122,17 @@ def test_graph_capture_even_of_a_first_call(gpu):
         x.fill_(value)
         graph.replay()
         assert y.unique().tolist() == [value + value**2 + 1]
+
+
+def test_a_captured_graph_draws_new_numbers_on_each_replay(gpu):
+    fused, x = fl.fuse(lambda x: F.dropout(x, 0.5), strict=True), torch.ones(1000, device="cuda")
+    graph, draws = torch.cuda.CUDAGraph(), []
+    with torch.cuda.graph(graph):
+        y = fused(x)
+    for _ in range(2):
+        graph.replay()
+        draws.append(y.tolist())
+    assert draws[0] != draws[1] and set(draws[0]) == {0, 2}
 
 
 def test_a_thread_without_a_context(gpu):

@@ -20,9 +20,8 @@ def inside(*shape, dtype=torch.float64):
 
 OF_REALS = {
     **{name: function.fused for name, function in UNARY.items()},
-    **{
-        name: getattr(fl, name) for name in ["neg", "abs", "square", "frac", "floor", "sign", "relu", "leaky_relu", "hardtanh", "nan_to_num"]
-    },
+    **{name: getattr(fl, name) for name in ["neg", "abs", "square", "frac", "floor", "sign", "nan_to_num"]},
+    **{name: getattr(fl, name) for name in ["relu", "leaky_relu", "hardtanh"]},
     "negative side": lambda x: F.elu(-x, 0.7) + F.leaky_relu(-x) + torch.lgamma(-2 - x),
     "powers": lambda x: x**3 + x**-2 + x**0 + x**1.7 + 3**x + x**-0.5,
     "frexp": lambda x: torch.ldexp(torch.frexp(x * 5)[0], torch.arange(6)),
@@ -106,8 +105,9 @@ def test_ties_and_zeros(function):
 
 
 SHAPES = [
-    ((300, 70), (70,)), ((5, 3000), (5, 1)), ((40_000, 3), (3,)), ((7, 5), ()), ((100_003,), (1,)), ((999, 5), (999, 1)),
-    ((6, 20, 7, 7), (20, 1, 1)), ((4, 33, 10), (4, 1, 10)), ((9, 1), (1, 130)), ((20, 17), (17,)), ((0, 4), (4,)),
+    ((300, 70), (70,)), ((5, 3000), (5, 1)), ((40_000, 3), (3,)), ((7, 5), ()), ((100_003,), (1,)),
+    ((999, 5), (999, 1)), ((6, 20, 7, 7), (20, 1, 1)), ((4, 33, 10), (4, 1, 10)), ((9, 1), (1, 130)),
+    ((20, 17), (17,)), ((0, 4), (4,)),
 ]  # fmt: skip
 
 

@@ -30,7 +30,8 @@ def random_case(seed):
         count = 1 + sum("=" not in part or "None" in part for part in OPERATIONS[name].parameters.split())
         step = (getattr(fl, name), [rng.randrange(len(values)) for _ in range(1 if name == "nan_to_num" else count)])
         if rng.random() < 0.15:
-            step = (lambda x, to=rng.choice(ALL_DTYPES): x.to(to), step[1][:1])
+            dtype = rng.choice(ALL_DTYPES)
+            step = (lambda x, dtype=dtype: x.to(dtype), step[1][:1])
         try:
             values.append(fl.fuse(step[0], strict=True)(*(values[place] for place in step[1])))
             program.append(step)

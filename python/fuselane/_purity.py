@@ -19,8 +19,8 @@ from typing import Any
 from ._libraries import NAMES, loaded_adapters
 
 CONSTANT_TYPES = (NoneType, bool, int, float, complex, str, bytes, range, EllipsisType)
-BUILTINS = """abs all any bool complex dict divmod enumerate float int isinstance len list map max min pow range reversed round
-slice sorted sum tuple zip"""
+BUILTINS = """abs all any bool complex dict divmod enumerate float int isinstance len list map max min pow range
+reversed round slice sorted sum tuple zip"""
 OPERATORS = "add sub mul truediv floordiv mod pow neg and_ or_ xor invert eq ne lt le gt ge"
 INTROSPECTION = ("globals", "locals", "vars", "eval", "exec", "__import__", "_getframe", "sys", "gc", "inspect")
 SELF_CONTAINED = ("random.", "_random.", "logging.", "numpy.random.", "numpy.ufunc", "numpy._Array", "torch._C.")

@@ -1,7 +1,7 @@
 //! The Rust API on every back end, against plain Rust arithmetic.
 
-use fuselane::ndarray::{Array, Array2, ArrayD, Axis, IxDyn, Slice, Zip, s};
-use fuselane::{Backend, DeviceBuffer, Error, Expr, Function, bf16, f16, fuse};
+use fuselane::ndarray::{Array, Array2, ArrayD, Axis, IxDyn, Slice, Zip, array, concatenate, s};
+use fuselane::{Backend, Complex, DeviceBuffer, Error, Expr, Function, bf16, f16, fuse};
 use proptest::prelude::*;
 
 /// The function on each host back end that this machine has.
@@ -66,6 +66,29 @@ proptest! {
     }
 
     #[test]
+    fn narrow_and_unsigned_integers_wrap(triples in prop::collection::vec(any::<(i8, u16, u64)>(), 0..150), divisor in 1..300_u16) {
+        let (a, b, c): (Vec<i8>, Vec<u16>, Vec<u64>) = triples.iter().copied().collect();
+        let expected: (Vec<i8>, Vec<u16>, Vec<u64>) = triples
+            .iter()
+            .map(|&(a, b, c)| (a.wrapping_mul(a) ^ (a >> 2), b.div_ceil(divisor), c.wrapping_pow(3) % u64::from(divisor)))
+            .collect();
+        for function in everywhere(|| fuse(|[a, b, c, by]| ((a * a) ^ (a >> 2), b.ceil_div(by), c.pow(3) % by))) {
+            prop_assert_eq!(&function.call::<(Vec<i8>, Vec<u16>, Vec<u64>)>((&a, &b, &c, divisor))?, &expected);
+        }
+    }
+
+    #[test]
+    fn complex_functions_agree_with_num_complex(parts in prop::collection::vec((-9.0..9.0, -9.0..9.0), 1..40)) {
+        let z: Vec<Complex<f64>> = parts.iter().map(|&(re, im)| Complex::new(re, im)).collect();
+        for function in everywhere(|| fuse(|[z]| z.sqrt() * z.exp() / z.conj())) {
+            for (actual, z) in function.call::<Vec<Complex<f64>>>(&z)?.iter().zip(&z) {
+                let expected = z.sqrt() * z.exp() / z.conj();
+                prop_assert!((actual - expected).norm() <= 1e-14 * expected.norm());
+            }
+        }
+    }
+
+    #[test]
     fn any_strides_give_the_same_result(shape in prop::collection::vec(0..24_usize, 0..=3), twists in [twists(), twists(), twists()]) {
         let [a, b, out] = twists.map(|twists| twisted(&shape, &twists));
         let expected = Zip::from(&a).and(&b).map_collect(|a, b| a * 1000 - b);
@@ -86,6 +109,57 @@ fn half_floats_and_numbers_promote_as_in_torch() {
         let results: (Vec<f16>, Vec<f32>, Vec<i64>) = function.call((&a, &b, 0.25)).unwrap();
         assert_eq!(results, (vec![f16::from_f32(0.75)], vec![1.75], vec![1]));
     }
+}
+
+#[test]
+fn rearrangements_agree_with_ndarray() -> fuselane::Result<()> {
+    let x = Array2::from_shape_fn((5, 6), |(row, column)| (row * 10 + column) as i32);
+    let rotated = concatenate![Axis(1), -&x.slice(s![.., 3..]), x.slice(s![.., ..3])];
+    let rolled = concatenate![Axis(0), x.slice(s![3.., ..]), x.slice(s![..3, ..])];
+    let padded = concatenate![Axis(1), Array2::from_elem((6, 1), 9), x.t().slice(s![..;-1, ..;2])];
+    let make = || {
+        fuse(|[x]| {
+            let [left, right] = x.chunk(-1);
+            (Expr::cat(&[-right, left], -1), x.roll(2, 0), x.transpose(0, 1).flip(0).slice(1, .., 2).pad(1, 1, 0, 9))
+        })
+    };
+    for function in everywhere(make) {
+        let results: (Array2<i32>, Array2<i32>, Array2<i32>) = function.call(&x)?;
+        assert_eq!((&results.0, &results.1, &results.2), (&rotated, &rolled, &padded));
+    }
+    Ok(())
+}
+
+#[test]
+fn ranges_and_random_numbers() -> fuselane::Result<()> {
+    let make =
+        || fuse(|[x, seed]| (Expr::arange::<f32>(1, 0.5, 1000) + x, x.rand_like(seed), (x + 1).dropout(0.5, seed)));
+    let (zeros, mut draws) = ([0.0_f32; 1000], Vec::new());
+    for function in everywhere(make) {
+        let (range, uniform, kept): (Vec<f32>, Vec<f32>, Vec<f32>) = function.call((&zeros, 7))?;
+        assert!(range.iter().zip(0_u16..).all(|(&value, k)| value == 1.0 + 0.5 * f32::from(k)));
+        assert!(
+            (uniform.iter().sum::<f32>() - 500.0).abs() < 40.0 && (kept.iter().sum::<f32>() - 1000.0).abs() < 130.0
+        );
+        assert_ne!(function.call::<(Vec<f32>, Vec<f32>, Vec<f32>)>((&zeros, 8))?.1, uniform);
+        draws.push(uniform);
+    }
+    assert!(draws.iter().all(|uniform| *uniform == draws[0]));
+    Ok(())
+}
+
+#[test]
+fn first_and_second_derivatives() -> fuselane::Result<()> {
+    let (x, gain, ones) = (array![[1.0, 2.0], [3.0, 4.0]], [2.0, -1.0], Array2::<f64>::ones((2, 2)));
+    for function in everywhere(|| fuse(|[x, gain]| x.pow(3) * gain)) {
+        let (dx, dgain): (Array2<f64>, Vec<f64>) = function.vjp().call((&x, &gain, &ones))?;
+        assert_eq!((dx, dgain), (array![[6.0, -12.0], [54.0, -48.0]], vec![28.0, 72.0]));
+        // The derivatives of the sum of `dx`, which is `3 x^2 gain`.
+        let (dx, dgain, _): (Array2<f64>, Vec<f64>, Array2<f64>) =
+            function.vjp().vjp().call((&x, &gain, &ones, &ones, &[0.0, 0.0]))?;
+        assert_eq!((dx, dgain), (array![[12.0, -12.0], [36.0, -24.0]], vec![30.0, 60.0]));
+    }
+    Ok(())
 }
 
 #[test]
@@ -136,7 +210,9 @@ fn bad_calls_are_errors_and_write_nothing() {
         (add.call::<DeviceBuffer<i32>>((&[1], 1)).map(drop), "different devices"),
         (fuselane::map2_in_place(&mut out, &[1], |a, b| a + b), "the lengths 3 and 1 should be equal"),
         (fuselane::map_in_place(&mut out, Expr::silu), "`silu` is not defined for int32"),
-        (fuselane::map_in_place(&mut out, |x| x.pow(0.3)), "is not supported"),
+        (fuselane::map_in_place(&mut out, |x| x.reshape(&[2, -1])), "[2, -1]"),
+        (fuselane::map_in_place(&mut out, |x| x.flip(1)), "dimension 1"),
+        (add.vjp().call_into((&[1, 2, 3], 1), &mut out), "parameters"),
         (fuselane::map_in_place(&mut out, |x| x + stray.unwrap()), "outside the closure that made it"),
     ];
     for (outcome, expected) in failures {
@@ -166,6 +242,10 @@ fn device_buffers() -> fuselane::Result<()> {
     function.call_in_place(&mut x, (&bias, 2.0))?;
     fuselane::synchronize()?;
     assert_eq!((y.shape(), bits(&y.to_vec()?), bits(&x.to_vec()?)), (&[1001, 3][..], bits(&expected), bits(&expected)));
+    let gradients = fuse(|[x, bias]| x * bias).vjp();
+    let ones = DeviceBuffer::from_slice(0, &[1.0_f32; 3003])?.reshape(&[1001, 3])?;
+    let (_, sums): (DeviceBuffer<f32>, DeviceBuffer<f32>) = gradients.call((&ones, &bias, &ones))?;
+    assert_eq!(sums.to_vec()?, [1001.0; 3]);
     let empty: DeviceBuffer<f32> = function.call((&DeviceBuffer::<f32>::from_slice(0, &[])?, 1.0, 2.0))?;
     assert_eq!(empty.to_vec()?, []);
     Ok(())
