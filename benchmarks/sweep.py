@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("device", choices=list(SIZES))
     parser.add_argument("names", nargs="*", help="run only these operations or types")
     parser.add_argument("--size", choices=["cached", "large"], help="run only this size")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
     types = [name for name in options.names if name in DTYPE_NAMES] or DTYPE_NAMES
     names = set(options.names) - set(types)

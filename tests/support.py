@@ -120,6 +120,8 @@ def ulps(actual, exact, scale=None):
     exponent = (
         torch.frexp(exact.abs().clamp(min=0 if scale is None else scale).clamp(limits.tiny, limits.max)).exponent - 1
     )
-    error = (actual.double() - exact).abs() / torch.ldexp(torch.full_like(exact, limits.eps), exponent)
+    # An overflow counts as the step above the largest number.
+    beyond = 2.0 ** math.frexp(limits.max)[1] if limits.bits < 64 else math.inf
+    error = (actual.double().clamp(-beyond, beyond) - exact).abs() / torch.ldexp(torch.full_like(exact, limits.eps), exponent)
     agrees = (actual.isnan() & exact.isnan()) | (actual.isinf() & (actual == exact.to(actual.dtype)))
     return torch.where(agrees, 0, error).nan_to_num(math.inf)

@@ -32,8 +32,8 @@ impl Architecture {
 /// a single parameter.
 pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     let kernel = &legalize(kernel, architecture.features());
-    let mut emitter =
-        Emitter { kernel, lanes: vec![Vec::new(); kernel.types.len()], counts: [0; 6], text: String::new() };
+    let lanes = vec![Vec::new(); kernel.types.len()];
+    let mut emitter = Emitter { kernel, lanes, counts: [0; 6], text: String::new(), later_lanes: Vec::new() };
     kernel.body.iter().for_each(|&statement| emitter.statement(statement));
 
     let (target, mut version) = architecture.target();
@@ -73,6 +73,9 @@ pub(crate) struct Emitter<'k> {
     lanes: Vec<Vec<String>>,
     counts: [usize; 6],
     pub text: String,
+    /// The held-back arithmetic of the lanes after the first. A division is a branch, past which the assembler moves
+    /// nothing, so finishing one lane before the next keeps far fewer registers alive.
+    later_lanes: Vec<String>,
 }
 
 impl Emitter<'_> {
@@ -111,8 +114,19 @@ impl Emitter<'_> {
         self.lanes[value.index()].clone().iter().map(|lane| self.copy(scalar, lane)).collect()
     }
 
+    fn keeps_to_its_lane(&self, op: Op) -> bool {
+        match op {
+            Op::Splat(a) => self.kernel.type_of(a).lanes == 1,
+            Op::Unary(..) | Op::Binary(..) | Op::Fma(..) | Op::Compare(..) | Op::Select(..) | Op::Bitcast(_) => true,
+            _ => matches!(op, Op::Constant(_) | Op::Argument(_) | Op::Convert(_) | Op::Widen(..) | Op::Narrow(..)),
+        }
+    }
+
     fn statement(&mut self, statement: Statement) {
         let kernel = self.kernel;
+        if !matches!(statement, Statement::Define(_, op) if self.keeps_to_its_lane(op)) {
+            self.text.extend(self.later_lanes.drain(..));
+        }
         match statement {
             Statement::Define(value, op) => self.lanes[value.index()] = self.define(op, kernel.type_of(value)),
             Statement::Store(access, value) => self.store(access, value),
@@ -171,11 +185,16 @@ impl Emitter<'_> {
         let mut previous = Vec::new();
         for lane in 0..usize::from(ty.lanes) {
             let sources: Vec<String> = op.operands().iter().map(|&value| self.lane(value, lane)).collect();
+            let start = self.text.len();
             let result = match results.last() {
                 _ if op == Op::Iota => self.copy(ty.scalar, &lane.to_string()),
                 Some(same) if sources == previous => same.clone(),
                 _ => self.operation(op, ty.scalar, &sources.iter().map(String::as_str).collect::<Vec<_>>()),
             };
+            if lane > 0 && self.keeps_to_its_lane(op) {
+                self.later_lanes.resize(self.later_lanes.len().max(lane), String::new());
+                self.later_lanes[lane - 1] += &self.text.split_off(start);
+            }
             results.push(result);
             previous = sources;
         }

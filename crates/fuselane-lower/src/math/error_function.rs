@@ -23,8 +23,8 @@ fn tail<'b>(x: Pair<'b>, square: Pair<'b>, factor: Val<'b>) -> Val<'b> {
     let drift = (-u).fma((x.value - (sum - 2.0)) + x.error(), (-u).fma(sum, 2.0));
     let reduced = Reduced::of_pair(square, -1.0);
     let scaled = ERFC.at(u - 0.5);
-    let scaled = scaled.fma(u, scaled * (u * drift * u.fma(0.63, 0.5)));
-    (scaled * reduced.significand() * factor).scale(reduced.whole)
+    let scaled = scaled.fma(u, scaled * (u * drift * u.fma(0.63, 0.5))) * factor;
+    reduced.times(scaled).scale(reduced.whole)
 }
 
 pub fn erfc(x: Val<'_>) -> Val<'_> {

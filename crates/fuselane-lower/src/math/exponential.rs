@@ -44,6 +44,11 @@ impl<'b> Reduced<'b> {
         EXP.at_signed(self.rest, self.sign).fma(self.rest, self.sign).fma(self.rest, 1.0)
     }
 
+    /// `factor * exp(rest)`, with one large rounding.
+    pub fn times(&self, factor: Val<'b>) -> Val<'b> {
+        (EXP.at_signed(self.rest, self.sign).fma(self.rest, self.sign) * self.rest).fma(factor, factor)
+    }
+
     /// `2^whole`, which must be a normal number.
     pub fn power_of_two(&self) -> Val<'b> {
         let float = self.whole.scalar();
