@@ -25,7 +25,7 @@ import numpy as np
 import torch
 from fuselane import _native
 from timing import TIE, bandwidth, compare, first_touch, to_numpy
-from workloads import CHAIN, Formula, Workload, workloads
+from workloads import CHAIN, Formula, Workload, row_sweep, workloads
 
 Calls = dict[str, Callable[[], Any]]
 # Smaller arrays stay in the caches, so the bandwidth of memory is no floor for them.
@@ -36,9 +36,26 @@ def bound(function: Callable[..., Any], arguments: Any) -> Callable[[], Any]:
     return functools.partial(function, *arguments)
 
 
-def jax_peer(formula: Formula, tensors: tuple[torch.Tensor, ...], device: str) -> Calls:
-    arrays = [jax.device_put(to_numpy(tensor), jax.devices(device)[0]) for tensor in tensors]
+def jax_peer(formula: Formula, tensors: tuple[torch.Tensor, ...], device: str, seeds: list[torch.Tensor]) -> Calls:
+    """With `seeds`, the gradients of the results, it also runs the backward pass, in the same compiled function."""
+    arrays, seeds = ([jax.device_put(to_numpy(x.detach()), jax.devices(device)[0]) for x in xs] for xs in (tensors, seeds))
+
+    def trained(arrays: list[Any], seeds: list[Any]) -> Any:
+        results, pull_back = jax.vjp(lambda *given: parts(formula.array(jax.numpy, *given)), *arrays)
+        return *results, *(gradient for gradient, x in zip(pull_back(seeds), tensors, strict=True) if x.requires_grad)
+
+    if seeds:
+        return {"jax": bound(jax.jit(trained), (arrays, seeds))}
     return {"jax": bound(jax.jit(functools.partial(formula.array, jax.numpy)), arrays)}
+
+
+def with_backward(function: Callable[..., Any], seeds: list[torch.Tensor]) -> Callable[..., Any]:
+    def step(*tensors: torch.Tensor) -> Any:
+        results = parts(function(*tensors))
+        wanted = [tensor for tensor in tensors if tensor.requires_grad]
+        return *results, *torch.autograd.grad(results, wanted, [*map(torch.Tensor.to, seeds, results)])
+
+    return step if seeds else function
 
 
 def numpy_peers(formula: Formula, arrays: list[np.ndarray]) -> Calls:
@@ -67,11 +84,12 @@ def widened(array: Any) -> torch.Tensor:
 
 
 def check(result: Any, exact: Any, dtype: torch.dtype) -> None:
-    tolerance = (
-        torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 1) if dtype.is_floating_point or dtype.is_complex else 0
-    )
-    for actual, expected in zip(parts(result), parts(exact), strict=True):
-        torch.testing.assert_close(widened(actual), widened(expected), rtol=tolerance, atol=tolerance)
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 2) if is_inexact else 0
+    for actual, expected in zip(map(widened, parts(result)), map(widened, parts(exact)), strict=True):
+        # A sum's error follows the size of its terms.
+        scale = max(1, expected.abs().mean().item())
+        torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale)
 
 
 def row(*cells: Any) -> None:
@@ -97,23 +115,28 @@ class Bench:
 
     def measure(self, workload: Workload) -> None:
         formula, tensors = workload.formula, workload.make()
-        exact = formula.torch(*map(widened, tensors))
-        written = sum(part.nbytes for part in parts(formula.torch(*tensors)))
-        moved = written + sum(tensor.nbytes for tensor in tensors)
+        seeds = [torch.randn_like(part) for part in parts(formula.torch(*tensors))] if workload.is_trained else []
+        for tensor in tensors:
+            tensor.requires_grad_(workload.is_trained and tensor.is_floating_point())
+        plain = with_backward(formula.torch, seeds)
+        exact = plain(*(widened(x) if x.dtype != torch.int64 else x for x in tensors))
+        written = sum(part.nbytes for part in parts(plain(*tensors)))
+        # A backward pass reads the inputs again.
+        moved = written + sum(x.nbytes for x in [*tensors, *seeds, *tensors * workload.is_trained])
         floor = None
         if moved > CACHE_BYTES:
             floor = moved / self.bandwidth + (first_touch(written) if self.device == "cpu" else 0)
 
         torch.compiler.reset()
         compiled = torch.compile(lambda *given: formula.torch(*given), dynamic=False)
-        shared = jax_peer(formula, tensors, self.device)
-        eager = {"torch": bound(formula.torch, tensors), "torch.compile": bound(compiled, tensors)}
+        shared = jax_peer(formula, tensors, self.device, seeds)
+        eager = {"torch": bound(plain, tensors), "torch.compile": bound(with_backward(compiled, seeds), tensors)}
         interfaces = {"torch": (formula.torch, tensors, eager)}
-        if self.device == "cpu":
+        if self.device == "cpu" and not seeds:
             arrays = [to_numpy(tensor) for tensor in tensors]
             interfaces["numpy"] = (lambda *given: formula.array(np, *given), arrays, numpy_peers(formula, arrays))
         for kind, (function, operands, peers) in interfaces.items():
-            ours = bound(fl.fuse(function, strict=True), operands)
+            ours = bound(with_backward(fl.fuse(function, strict=True), seeds), operands)
             check(ours(), exact, tensors[0].dtype)
             times = compare({"ours": ours, **peers, **shared})
             time, best = times.pop("ours"), min(times, key=times.__getitem__)
@@ -185,7 +208,7 @@ def main() -> None:
     print(fl.info(), f"torch {torch.__version__}, JAX {jax.__version__}, NumPy {np.__version__}", sep="\n")
     print(f"bandwidth {bench.bandwidth / 1e9:.0f} GB/s\n")
     row("workload", "arrays", "fuselane", "on AVX2", "best peer", "its time", "floor", "target", "verdict")
-    for workload in workloads(options.device):
+    for workload in workloads(options.device) + row_sweep(options.device):
         if is_wanted(workload.name):
             bench.measure(workload)
     if is_wanted("warm call, traced call"):

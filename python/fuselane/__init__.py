@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from . import _native, _operations
-from ._errors import DeviceError, DTypeError, FuselaneError, GradientError, OutputError, ShapeError, TraceError
+from ._errors import DeviceError, DimensionError, DTypeError, FuselaneError, GradientError, OutputError, ShapeError, TraceError
 from ._explain import Break, Explanation, Kernel
 from ._fuse import FusedFunction, fuse
 from ._info import Backend, Info, Stats, info, stats
@@ -15,6 +15,7 @@ __all__ = [
     "Break",
     "DTypeError",
     "DeviceError",
+    "DimensionError",
     "Explanation",
     "FusedFunction",
     "FuselaneError",

@@ -19,6 +19,10 @@ class ShapeError(FuselaneError, ValueError):
     __module__ = "fuselane"
 
 
+class DimensionError(ShapeError, IndexError):
+    """A reduction names a dimension that does not exist, or has no answer for an empty one."""
+
+
 class DTypeError(FuselaneError, TypeError):
     """A type lacks an operation, or a result does not fit the type of its output."""
 

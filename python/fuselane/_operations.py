@@ -13,6 +13,7 @@ from ._libraries import loaded_adapters
 from ._native import Spelling
 from ._purity import PURE_IDS
 from ._rearranging import REARRANGEMENTS
+from ._reductions import REDUCTIONS
 from ._vocabulary import OPERATIONS, method, parameters_of, torch_style
 
 
@@ -79,7 +80,7 @@ def _all_operations() -> dict[str, FusedFunction[Any]]:
     }
     for name, operation in {"real": "real", "imag": "imag", "conj": "conj_physical", "detach": "detach"}.items():
         listed[name] = _operation(name, _view(operation), "input")
-    for name, form in {**FORMS, **REARRANGEMENTS, "arange": _arange}.items():
+    for name, form in {**FORMS, **REARRANGEMENTS, **REDUCTIONS, "arange": _arange}.items():
         code = form.__code__
         listed[name] = _operation(
             name, method(form), ", ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])

@@ -9,6 +9,7 @@ impl Graph {
         match &self[node].source {
             _ if !self[node].dtype.is_inexact() => &[],
             Source::Apply(Op::Detach | Op::Bitcast, _) => &[],
+            Source::Reduce(reduction) => reduction.channels(),
             source => source.values(),
         }
     }
@@ -106,7 +107,7 @@ impl Graph {
                 if self[g].count() == 0 { Ok(zeros) } else { self.replace(zeros, &distinct, sum) }
             }
             Source::Reshape(_) => self.reshape(g, &shape),
-            Source::Reduce(_) => self.broadcast(g, &shape),
+            Source::Reduce(reduction) => self.spread_gradient(node, reduction, g),
             _ => Ok(g),
         }
     }

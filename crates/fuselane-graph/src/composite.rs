@@ -5,6 +5,13 @@ use std::f64::consts::PI;
 use crate::term::Term;
 use crate::{DType, Dialect, Error, Graph, Kind, NodeId, Number, Op, Operand};
 
+fn everywhere(model: Term<'_>, holds: bool) -> Term<'_> {
+    model.change(|graph, model| {
+        let answer = graph.constant(holds.into(), DType::Bool);
+        graph.fill(model, answer)
+    })
+}
+
 impl Graph {
     /// `op` in other operations, if it has no definition of its own for `dtype`, which the operands have.
     pub(crate) fn expand(&mut self, op: Op, operands: &[NodeId], dtype: DType) -> Option<Result<NodeId, Error>> {
@@ -33,6 +40,10 @@ impl Graph {
             (Op::Sgn, _) => |[x, ..]| x.then(Op::Sign),
             (Op::Real | Op::Conj, _) | (Op::Floor | Op::Ceil | Op::Trunc | Op::Round, Kind::Bool | Kind::Integer) => {
                 |[x, ..]| x.then(Op::Clone)
+            }
+            (Op::IsFinite | Op::IsReal, Kind::Bool | Kind::Integer) | (Op::IsReal, _) => |[x, ..]| everywhere(x, true),
+            (Op::IsNan | Op::IsInf | Op::IsPosInf | Op::IsNegInf, Kind::Bool | Kind::Integer) => {
+                |[x, ..]| everywhere(x, false)
             }
             (Op::Imag, _) => |[x, ..]| x.zeros(),
             _ => return None,

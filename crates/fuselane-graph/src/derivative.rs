@@ -18,7 +18,7 @@ pub(crate) fn gradient<'g>(op: Op, k: usize, operands: [Term<'g>; 4], result: Te
         (Div, 0) => g / y.conj(),
         (Cast, _) if x.is_complex() || !g.is_complex() => g.cast(x.dtype()),
         (Cast, _) => g.real().cast(x.dtype()),
-        (Retype, _) => g.change(|graph, g| Ok(graph.retype(g, graph[x.node].dtype))),
+        (Retype, _) => g.retype(x.dtype()),
 
         (Where, 1) => g.only_where(x),
         (Where, _) => g.except_where(x),

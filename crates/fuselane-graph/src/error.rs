@@ -19,6 +19,21 @@ pub enum Error {
     /// There is no dimension with this number.
     #[error("dimension {dim} is out of range for {rank} dimensions")]
     Dimension { dim: isize, rank: usize },
+    /// A reduction names a dimension that does not exist.
+    #[error("cannot reduce dimension {dim} of an array with {rank} dimensions")]
+    ReducedDimension { dim: isize, rank: usize },
+    /// A reduction names a dimension twice.
+    #[error("dimension {0} is named twice")]
+    RepeatedDimension(isize),
+    /// A reduction without an identity has nothing to combine.
+    #[error("`{0}` of no elements has no answer")]
+    Empty(&'static str),
+    /// The channels of a `group_norm` do not fall into its groups.
+    #[error("{channels} channels do not make {groups} equal groups")]
+    Groups { channels: usize, groups: isize },
+    /// A user's combiner cannot be used.
+    #[error("the combiner of a reduction {0}")]
+    Combiner(&'static str),
     /// A rearrangement does not suit its array.
     #[error("{kind:?} with {parameters:?} is not possible for shape {shape:?}")]
     Parameters { kind: Rearrangement, parameters: Vec<isize>, shape: Vec<usize> },

@@ -79,7 +79,7 @@ impl Graph {
         }
         self.write(|term| {
             let gain =
-                (1.0 / (1.0 - term(rate))).cast(dtype.computed()).change(|graph, gain| Ok(graph.retype(gain, dtype)));
+                (1.0 / (1.0 - term(rate))).cast(dtype.computed()).retype(dtype);
             term(value) * gain.only_where(term(uniform).with(Op::Ge, term(rate).cast(DType::Float32)))
         })
     }

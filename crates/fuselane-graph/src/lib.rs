@@ -12,6 +12,7 @@
 //! # Ok::<(), fuselane_graph::Error>(())
 //! ```
 
+mod aggregate;
 mod backward;
 mod composite;
 mod derivative;
@@ -21,6 +22,7 @@ mod formula;
 mod generate;
 mod graph;
 mod layout;
+mod normalization;
 mod number;
 mod op;
 mod plan;
@@ -31,6 +33,7 @@ mod term;
 mod typing;
 mod view;
 
+pub use aggregate::{Aggregate, Over};
 pub use dtype::{DType, Kind};
 pub use error::Error;
 pub use formula::{Formula, Step, Timing};

@@ -1,25 +1,49 @@
-//! Reductions.
+//! The primitive reductions, and their derivatives.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Error, Graph, NodeId, Shape, Source};
+use crate::term::Term;
+use crate::{Error, Formula, Graph, NodeId, Op, Shape, Source, Step};
 
 /// A way to combine two tuples of values, in any order and grouping.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reducer {
-    /// Addition.
-    Sum,
+    /// `Add`, `Mul`, `Maximum` or `Minimum`.
+    Fold(Op),
+    /// The `Maximum` or `Minimum`, and its position. The lower position wins a tie.
+    Winner(Op),
+    /// A largest value, and the sum of weights times the exponentials of the values less that one.
+    Exponentials,
+    /// A user's formula. Its reads are the two tuples, and its scalars are the operands that follow the tuple. The
+    /// last value of a tuple is not the user's: it is 0 where nothing is combined yet.
+    Custom(Arc<Formula>),
 }
 
 impl Reducer {
     /// The name of the reduction.
     pub fn name(&self) -> &'static str {
-        "sum"
+        match self {
+            Self::Fold(Op::Add) => "sum",
+            Self::Fold(Op::Mul) => "prod",
+            Self::Fold(Op::Maximum) => "amax",
+            Self::Fold(_) => "amin",
+            Self::Winner(Op::Maximum) => "argmax",
+            Self::Winner(_) => "argmin",
+            Self::Exponentials => "sumexp",
+            Self::Custom(_) => "reduce",
+        }
     }
 
     /// The number of values in a tuple.
     pub fn width(&self) -> usize {
-        1
+        match self {
+            Self::Fold(_) => 1,
+            Self::Winner(_) | Self::Exponentials => 2,
+            Self::Custom(formula) => formula.results.len() + 1,
+        }
     }
 }
 
@@ -34,19 +58,152 @@ pub struct Reduction {
     pub operands: SmallVec<[NodeId; 4]>,
 }
 
+impl Reduction {
+    /// The operands through which a gradient flows back.
+    pub(crate) fn channels(&self) -> &[NodeId] {
+        if (&self.reducer, self.part) == (&Reducer::Exponentials, 0) { &[] } else { &self.operands }
+    }
+}
+
+/// A user's combiner, as nodes of one element.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Combiner<'a> {
+    /// The stand-ins for the values of one tuple, then for those of the other.
+    pub parameters: &'a [NodeId],
+    /// The combined tuple.
+    pub results: &'a [NodeId],
+}
+
 impl Graph {
+    /// A part of the tuple `operands`, combined over the dimensions that have size 1 in `kept`.
+    pub(crate) fn combine(
+        &mut self,
+        reducer: Reducer,
+        part: usize,
+        operands: &[NodeId],
+        kept: &[usize],
+    ) -> Result<NodeId, Error> {
+        let (own, dtype) = (operands[part], self[operands[part]].dtype);
+        let is_empty = self[own].shape.iter().zip(kept).any(|sizes| sizes == (&0, &1));
+        if self[own].shape[..] == *kept {
+            return Ok(own);
+        } else if is_empty && !matches!(reducer, Reducer::Fold(Op::Add | Op::Mul) | Reducer::Exponentials) {
+            return Err(Error::Empty(reducer.name()));
+        } else if self[own].count() == 0 {
+            let identity = self.constant(f64::from(reducer == Reducer::Fold(Op::Mul)), dtype);
+            return self.broadcast(identity, kept);
+        }
+        let reduction = Box::new(Reduction { reducer, part: part as u8, operands: operands.into() });
+        Ok(self.push(Source::Reduce(reduction), dtype, Shape::from_slice(kept)))
+    }
+
     /// The sum of `node` over the dimensions that have size 1 in `shape`, which has its rank.
     pub(crate) fn sum_to(&mut self, node: NodeId, shape: &[usize]) -> Result<NodeId, Error> {
-        let dtype = self[node].dtype;
         if self[node].shape[..] == *shape {
             return Ok(node);
-        } else if self[node].count() == 0 {
-            let zero = self.constant(0.0, dtype);
-            return self.broadcast(zero, shape);
         }
-        let operands = [self.retype(node, dtype.computed())].into_iter().collect();
-        let reduction = Box::new(Reduction { reducer: Reducer::Sum, part: 0, operands });
-        let sum = self.push(Source::Reduce(reduction), dtype.computed(), Shape::from_slice(shape));
-        Ok(self.retype(sum, dtype))
+        let dtype = self[node].dtype;
+        self.write(|term| term(node).widened().sum(shape).retype(dtype))
     }
+
+    /// An array of one element that stands for a value of `model` while a [`Combiner`] is written.
+    pub fn stand_in(&mut self, model: NodeId) -> Result<NodeId, Error> {
+        let zero = self.constant(0.0, self[model].dtype.computed());
+        self.broadcast(zero, &[1])
+    }
+
+    /// One of the arrays `values`, after `combiner` has combined them over the dimensions that have size 1 in `kept`.
+    pub(crate) fn combine_by(
+        &mut self,
+        combiner: Combiner<'_>,
+        part: usize,
+        values: &[NodeId],
+        kept: &[usize],
+    ) -> Result<NodeId, Error> {
+        let (shape, dtype) = (self[values[0]].shape.clone(), self[values[part]].dtype);
+        let (mut operands, mut results) = (Vec::new(), Vec::new());
+        for (&value, &result) in values.iter().zip(combiner.results) {
+            let own = self[value].dtype.computed();
+            if self[value].shape != shape {
+                return Err(Error::Expand { from: self[value].shape.to_vec(), to: shape.to_vec() });
+            } else if self[result].dtype.kind() > own.kind() {
+                return Err(Error::Combiner("gives a higher kind of number than it takes; convert the array first"));
+            }
+            operands.push(self.retype(value, own));
+            results.push(self.cast(result, own));
+        }
+        let is_present = self.constant(1.0, crate::DType::Int32);
+        operands.push(self.broadcast(is_present, &shape)?);
+        let formula = self.formula_of(Combiner { results: &results, ..combiner }, &mut operands)?;
+        let combined = self.combine(Reducer::Custom(Arc::new(formula)), part, &operands, kept)?;
+        Ok(self.retype(combined, dtype))
+    }
+
+    /// The steps of a combiner. The scalars that it uses are added to `operands`.
+    fn formula_of(&self, combiner: Combiner<'_>, operands: &mut Vec<NodeId>) -> Result<Formula, Error> {
+        let (mut formula, mut steps, width) = (Formula::default(), FxHashMap::default(), operands.len());
+        let (mut pending, mut needed) = (combiner.results.to_vec(), std::collections::BTreeSet::new());
+        while let Some(node) = pending.pop() {
+            if needed.insert(node) && !combiner.parameters.contains(&node) {
+                pending.extend(self[node].source.values());
+            }
+        }
+        for node in needed {
+            let earlier = || self[node].source.values().iter().map(|operand| steps[operand]);
+            let step = match (combiner.parameters.iter().position(|&own| own == node), &self[node].source) {
+                (Some(place), _) => Step::Read(place),
+                (_, Source::Constant(word)) => Step::Constant(*word),
+                (_, Source::Scalar(_)) => {
+                    operands.push(node);
+                    Step::Scalar(operands.len() - 1 - width)
+                }
+                (_, Source::Apply(Op::Fill | Op::Clone | Op::Contiguous | Op::Detach, _) | Source::View(..))
+                    if self[node].count() == 1 =>
+                {
+                    Step::Apply(Op::Retype, earlier().collect())
+                }
+                (_, Source::Apply(op, _)) => Step::Apply(*op, earlier().collect()),
+                _ => return Err(Error::Combiner("may use only its arguments, numbers and elementwise operations")),
+            };
+            steps.insert(node, formula.steps.len() as u32);
+            formula.steps.push((step, self[node].dtype));
+        }
+        formula.results = combiner.results.iter().map(|result| steps[result]).collect();
+        Ok(formula)
+    }
+
+    /// The gradient of the first operand of a reduction, from that of its result `node`.
+    pub(crate) fn spread_gradient(&mut self, node: NodeId, reduction: &Reduction, g: NodeId) -> Result<NodeId, Error> {
+        let (Reduction { reducer, operands, .. }, kept) = (reduction, &self[node].shape.clone());
+        if let Reducer::Custom(_) = reducer {
+            return Err(Error::Unsupported("the gradient of a reduction with a combiner of one's own"));
+        }
+        let other_part = match reducer {
+            Reducer::Fold(_) => node,
+            _ => self.combine(reducer.clone(), 1 - usize::from(reduction.part), operands, kept)?,
+        };
+        let gradient = self.write(|term| {
+            let (x, g) = (term(operands[0]), term(g));
+            match reducer {
+                Reducer::Fold(Op::Add) => g,
+                Reducer::Fold(Op::Mul) => g * product_of_others(x, kept).conj(),
+                Reducer::Fold(_) => {
+                    let wins = x.with(Op::Eq, term(node)) | x.then(Op::IsNan);
+                    (g / wins.cast(x.dtype()).sum(kept)).only_where(wins)
+                }
+                Reducer::Winner(_) => g.only_where(term(operands[1]).with(Op::Eq, term(other_part))),
+                _ => g * (x - term(other_part)).then(Op::Exp),
+            }
+        })?;
+        self.broadcast(gradient, &self[operands[0]].shape.clone())
+    }
+}
+
+/// One zero among the others stays a factor, so that second derivatives see it.
+fn product_of_others<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
+    let is_zero = x.with(Op::Eq, 0.0);
+    let (nonzero, zero, count) = (is_zero.select(x.like(1.0), x), x.only_where(is_zero), is_zero.cast(x.dtype().part()));
+    let other_zeros = count.sum(kept) - count;
+    let factor = other_zeros.with(Op::Eq, 0.0).select(x.like(1.0), zero.sum(kept) - zero);
+    (nonzero.fold(Op::Mul, kept) / nonzero * factor).only_where(other_zeros.with(Op::Lt, 2.0))
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops;
 
-use crate::{DType, Error, Graph, Kind, NodeId, Op, Operand};
+use crate::{DType, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
 
 /// A graph that is being written to, and the first error that this met.
 pub(crate) struct Writer(RefCell<(Graph, Option<Error>)>);
@@ -124,6 +124,62 @@ impl<'g> Term<'g> {
 
     pub fn conj(self) -> Self {
         if self.is_complex() { self.then(Op::Conj) } else { self }
+    }
+}
+
+/// Reductions run over the dimensions that have size 1 in `kept`.
+impl<'g> Term<'g> {
+    pub fn shape(self) -> Shape {
+        self.writer.0.borrow().0[self.node].shape.clone()
+    }
+
+    pub fn retype(self, dtype: DType) -> Self {
+        self.change(|graph, node| Ok(graph.retype(node, dtype)))
+    }
+
+    /// In the type in which it is computed.
+    pub fn widened(self) -> Self {
+        self.retype(self.dtype().computed())
+    }
+
+    pub fn reshape(self, shape: &[usize]) -> Self {
+        self.change(|graph, node| graph.reshape(node, shape))
+    }
+
+    pub fn broadcast(self, shape: &[usize]) -> Self {
+        self.change(|graph, node| graph.broadcast(node, shape))
+    }
+
+    fn row_shape(self, kept: &[usize]) -> Shape {
+        self.shape().iter().zip(kept).map(|(&whole, &kept)| if kept == 1 { whole } else { 1 }).collect()
+    }
+
+    /// The elements of a row.
+    pub fn length(self, kept: &[usize]) -> f64 {
+        self.row_shape(kept).iter().product::<usize>() as f64
+    }
+
+    pub fn place_in_row(self, kept: &[usize]) -> Self {
+        let row = self.row_shape(kept);
+        self.change(|graph, _| graph.position(&row))
+    }
+
+    /// A part of the pairs of this term and `other`, combined.
+    pub fn combined(self, reducer: Reducer, part: usize, other: Self, kept: &[usize]) -> Self {
+        let other = other.broadcast(&self.shape());
+        self.change(|graph, node| graph.combine(reducer, part, &[node, other.node], kept))
+    }
+
+    pub fn fold(self, op: Op, kept: &[usize]) -> Self {
+        self.change(|graph, node| graph.combine(Reducer::Fold(op), 0, &[node], kept))
+    }
+
+    pub fn sum(self, kept: &[usize]) -> Self {
+        self.fold(Op::Add, kept)
+    }
+
+    pub fn mean(self, kept: &[usize]) -> Self {
+        self.sum(kept) / self.length(kept)
     }
 }
 

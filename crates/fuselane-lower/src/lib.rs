@@ -10,6 +10,7 @@ mod evaluate;
 pub mod gpu;
 mod math;
 mod operations;
+mod reducers;
 mod reduction;
 mod stage;
 

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 
-use fuselane_graph::{DType, Formula, Kind, Op, Reducer, Step};
+use fuselane_graph::{DType, Formula, Kind, Reducer, Step};
 use fuselane_ir::{Scalar, Val};
 use smallvec::SmallVec;
 
-use crate::element::{Element, working_type};
+use crate::element::Element;
 use crate::evaluate::{Evaluation, Lanes};
-use crate::operations::{self, from_bool};
+use crate::operations::from_bool;
+use crate::reducers::{self, Tuple};
 
 /// What a pass has combined so far, as numbers that can move between lanes.
 pub type State<'b> = Vec<Val<'b>>;
@@ -61,7 +62,7 @@ pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'
         let combinations = distinct(formula).into_iter().filter(is_due).collect();
         // An earlier write could spoil the reads of a later pass, in an update in place.
         let stores = results(formula, false).filter(|_| number + 1 == passes).collect();
-        let pass = Pass { formula, known: &reduced, combinations, stores, prefetches: number == 0, cache: &cache };
+        let pass = Pass { formula, row, known: &reduced, combinations, stores, prefetches: number == 0, cache: &cache };
         let tuples: Vec<_> = pass.combinations.iter().cloned().zip(pass.unpack(&sweep(&pass))).collect();
         for (element, (step, _)) in reduced.iter_mut().zip(&formula.steps) {
             let Step::Reduce(reducer, part, operands) = step else { continue };
@@ -71,11 +72,11 @@ pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'
     }
 }
 
-type Tuple<'b> = SmallVec<[Element<'b>; 2]>;
 
 /// One walk over a row.
 pub struct Pass<'a, 'b> {
     formula: &'a Formula,
+    row: &'a dyn Lanes<'b>,
     /// The values that are the same all along the row.
     known: &'a [Option<Element<'b>>],
     combinations: Vec<Combination>,
@@ -123,13 +124,16 @@ impl<'b> Pass<'_, 'b> {
     pub fn rounds(&self) -> bool {
         self.combinations
             .iter()
-            .any(|combination| combination.0 == Reducer::Sum && self.types(combination)[0].is_inexact())
+            .any(|combination| reducers::rounds(&combination.0, self.types(combination)[0]))
     }
 
     /// The state that has combined nothing, with the lanes of `like`.
     pub fn identity(&self, like: Val<'b>) -> State<'b> {
-        let zero = |dtype| Element::new(dtype, like.number(0, working_type(dtype)));
-        self.pack(self.combinations.iter().map(|combination| self.types(combination).into_iter().map(zero).collect()))
+        let tuple = |combination: &Combination| {
+            let types = self.types(combination).into_iter().enumerate();
+            types.map(|(part, dtype)| reducers::identity(&combination.0, part, dtype, like)).collect()
+        };
+        self.pack(self.combinations.iter().map(tuple))
     }
 
     /// The state that a partial stage has stored. `load` reads a result.
@@ -140,7 +144,13 @@ impl<'b> Pass<'_, 'b> {
 
     pub fn merge(&self, earlier: &[Val<'b>], later: &[Val<'b>]) -> State<'b> {
         let pairs = self.unpack(earlier).into_iter().zip(self.unpack(later));
-        self.pack(pairs.map(|(a, b)| [operations::apply(Op::Add, &[a[0], b[0]], a[0].dtype)].into_iter().collect()))
+        self.pack(pairs.zip(&self.combinations).map(|((a, b), (reducer, operands))| {
+            let scalar = |captured: usize, ty| match self.formula.steps[operands[reducer.width() + captured] as usize].0 {
+                Step::Scalar(scalar) => self.row.scalar(scalar, ty),
+                _ => unreachable!("a combiner captures only scalars"),
+            };
+            reducers::merge(reducer, &a, &b, &scalar)
+        }))
     }
 
     /// Combines the elements of `lanes` into `state`, and stores their results. Later passes reuse the values of a

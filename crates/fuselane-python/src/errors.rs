@@ -8,6 +8,7 @@ use pyo3::{PyErr, import_exception};
 import_exception!(fuselane._errors, FuselaneError);
 import_exception!(fuselane._errors, TraceError);
 import_exception!(fuselane._errors, ShapeError);
+import_exception!(fuselane._errors, DimensionError);
 import_exception!(fuselane._errors, DTypeError);
 import_exception!(fuselane._errors, DeviceError);
 import_exception!(fuselane._errors, OutputError);
@@ -18,6 +19,10 @@ import_exception!(fuselane._errors, Unfusable);
 pub fn from_graph(error: GraphError) -> PyErr {
     let message = error.to_string();
     match error {
+        GraphError::ReducedDimension { .. } | GraphError::RepeatedDimension(_) | GraphError::Empty(_) => {
+            DimensionError::new_err(message)
+        }
+        GraphError::Combiner(_) => TraceError::new_err(message),
         GraphError::Type { .. } | GraphError::Bitcast { .. } => DTypeError::new_err(message),
         GraphError::ZeroDivisor(_) => PyZeroDivisionError::new_err(message),
         GraphError::Range { .. }

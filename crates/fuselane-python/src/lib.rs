@@ -14,6 +14,7 @@ mod host;
 mod operand;
 mod primitives;
 mod record;
+mod reductions;
 mod replay;
 mod scope;
 mod settings;
@@ -38,6 +39,8 @@ mod _native {
     use crate::primitives::{
         arange, bitcast, cast, consult, describe, dropout, effect, full, full_like, location, random, rearrange,
     };
+    #[pymodule_export]
+    use crate::reductions::{aggregate, reduce_by, stand_in};
     #[pymodule_export]
     use crate::settings::{backends, forked, set_num_threads, stats, synchronize, use_backend, warm_up};
     #[pymodule_export]

@@ -25,7 +25,7 @@
 //! # Ok::<(), fuselane::Error>(())
 //! ```
 //!
-//! For one-off work on slices there is [`map`] and its family.
+//! For one-off work on slices there are [`map`], [`reduce`] and their families.
 
 mod arrays;
 mod backend;
@@ -36,6 +36,7 @@ mod error;
 mod expr;
 mod function;
 mod maps;
+mod reduces;
 mod replay;
 mod stats;
 mod tape;
@@ -45,11 +46,12 @@ pub use backend::{Backend, synchronize};
 pub use device_buffer::DeviceBuffer;
 pub use engine::{KernelReport, set_num_threads};
 pub use error::{Error, Result};
-pub use expr::{Expr, Results};
+pub use expr::{Dims, Expr, Keep, Results};
 pub use function::{Function, fuse};
 pub use fuselane_graph::DType;
 pub use half::{bf16, f16};
 pub use maps::*;
 pub use ndarray;
 pub use num_complex::Complex;
+pub use reduces::*;
 pub use stats::{Stats, stats};

@@ -3,12 +3,12 @@
 use crate::arrays::sealed::{Allocate, Read, Write};
 use crate::call::{Call, Callee, Nothing};
 use crate::tape::Tape;
-use crate::{Element, Error, Expr, Result};
+use crate::{Element, Error, Expr, Result, Results};
 
 #[inline]
-fn run<const N: usize, O: Allocate>(
+pub(crate) fn run<const N: usize, O: Allocate, R: Results>(
     lengths: &[usize],
-    function: impl FnOnce([Expr; N]) -> Expr,
+    function: impl FnOnce([Expr; N]) -> R,
     arguments: impl Read,
     targets: impl Write,
     is_in_place: bool,

@@ -80,6 +80,7 @@ fn add(
         }
         Entry::Arange(dtype, count, _) => return graph.arange(count, operands[0], operands[1], dtype),
         Entry::Rearrange(kind, ref parameters, _) => return graph.rearrange(dialect, kind, parameters, &operands),
+        Entry::Combine(part, ref over, _) => return graph.reduce_by(part, over, &operands),
         _ => {}
     }
     let first = node_of(graph, operands[0])?;
@@ -88,6 +89,8 @@ fn add(
         Entry::Bitcast(dtype, _) => graph.bitcast(first, dtype),
         Entry::Print(ref name, _) => graph.effect(Effect::Print(name.clone()), first),
         Entry::Clock(_) => graph.effect(Effect::Clock, first),
+        Entry::Aggregate(kind, ref over, _) => graph.aggregate(dialect, kind, over, first, &operands[1..]),
+        Entry::StandIn(_) => graph.stand_in(first),
         Entry::Fill(_) => {
             let value = graph.converted(operands[1], graph[first].dtype)?;
             graph.fill(first, value)

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use fuselane_graph::{DType, Distribution, Number, Op, Rearrangement};
+use fuselane_graph::{Aggregate, DType, Distribution, Number, Op, Over, Rearrangement};
 
 use crate::Expr;
 use crate::expr::Results;
@@ -31,6 +31,11 @@ pub enum Entry {
     /// A value, a rate, and uniform numbers.
     Dropout([u32; 3]),
     Rearrange(Rearrangement, Box<[isize]>, Box<[u32]>),
+    Aggregate((Aggregate, f64), Over, Box<[u32]>),
+    /// What a combiner gets in the place of this value.
+    StandIn(u32),
+    /// This part of a reduction by a user's combiner.
+    Combine(usize, Over, Box<[u32]>),
 }
 
 impl Entry {
@@ -42,10 +47,10 @@ impl Entry {
             | Self::Bitcast(_, value)
             | Self::Power(value, _)
             | Self::Print(_, value)
-            | Self::Clock(value) => std::slice::from_ref(value),
+            | Self::StandIn(value) | Self::Clock(value) => std::slice::from_ref(value),
             Self::Arange(.., operands) | Self::Fill(operands) | Self::Random(_, operands) => operands,
             Self::Dropout(operands) => operands,
-            Self::Rearrange(.., operands) => operands,
+            Self::Rearrange(.., operands) | Self::Aggregate(.., operands) | Self::Combine(.., operands) => operands,
         }
     }
 }
@@ -144,13 +149,21 @@ impl Tape {
                 Entry::Rearrange(kind, ref parameters, ref operands) => {
                     (11, kind as u64 | (parameters.len() as u64) << 8 | (operands.len() as u64) << 28)
                 }
+                Entry::Aggregate((aggregate, _), _, ref operands) => (12, pair(aggregate as u32, operands.len() as u32)),
+                Entry::StandIn(_) => (13, 0),
+                Entry::Combine(part, _, ref operands) => (14, pair(part as u32, operands.len() as u32)),
             };
             push(tag | detail << 8);
             match entry {
                 Entry::Print(name, _) => name.bytes().for_each(|byte| push(byte.into())),
                 Entry::Arange(_, count, _) => push(*count as u64),
                 Entry::Rearrange(_, parameters, _) => parameters.iter().for_each(|&parameter| push(parameter as u64)),
+                Entry::Aggregate((_, setting), ..) => push(setting.to_bits()),
                 _ => {}
+            }
+            if let Entry::Aggregate(_, Over { dims, keeps }, _) | Entry::Combine(_, Over { dims, keeps }, _) = entry {
+                push(pair(dims.as_ref().map_or(u32::MAX, |dims| dims.len() as u32), u32::from(*keeps)));
+                dims.iter().flatten().for_each(|&dim| push(dim as u64));
             }
             entry.operands().chunks(2).for_each(|two| push(pair(two[0], two[two.len() - 1])));
         }

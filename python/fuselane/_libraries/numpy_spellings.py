@@ -15,6 +15,7 @@ from .._forms import CLAMP, CLONE, FORMS, is_complex
 from .._native import Spelling, describe, index, reinterpret
 from .._rearranging import CONTIGUOUS, dimension, flattened, reshaped, shape_of, size_of, spread
 from .._vocabulary import OPERATIONS, Adapter, attribute, method
+from . import numpy_reductions
 
 NAN_TO_NUM, NAN_TO_NUM_, CONJ = Spelling("nan_to_num"), Spelling("nan_to_num", in_place=True), Spelling("conj_physical")
 HOST = ("numpy", None)
@@ -121,6 +122,7 @@ FACTORIES: dict[str, Adapter] = {
 }
 # These are both functions and methods.
 _METHODS: dict[str, Adapter] = {
+    **numpy_reductions.METHODS,
     "astype": _astype,
     "transpose": _transpose,
     "swapaxes": lambda a, axis1, axis2: _rearranging.swapped(a, axis1, axis2),
@@ -133,6 +135,7 @@ _METHODS: dict[str, Adapter] = {
 }
 _FUNCTIONS: dict[str, Adapter] = {
     **_METHODS,
+    **numpy_reductions.FUNCTIONS,
     "around": _METHODS["round"],
     "nan_to_num": _nan_to_num,
     "frexp": FORMS["frexp"],
@@ -173,6 +176,7 @@ def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
     functions.update({name: method(adapter) for name, adapter in _FUNCTIONS.items()})
     return {
         **{getattr(namespace, name): spelling for name, spelling in functions.items() if hasattr(namespace, name)},
+        **{getattr(namespace.linalg, name, None): method(form) for name, form in numpy_reductions.LINALG.items()},
         **{getattr(operator, name): spelling for name, spelling in _forms.operators()},
         **{name: functions[name] for name in _METHODS},
         **dict.fromkeys(("conj", "conjugate"), method(lambda array: CONJ(array) if is_complex(array) else array)),

@@ -15,6 +15,7 @@ from .._forms import ADAPTERS, FORMS, WHERE, assigned, is_complex
 from .._native import Spelling, describe, reinterpret
 from .._rearranging import REARRANGEMENTS, broadcast, reshaped, shape_of, size_of, sliced, spread
 from .._vocabulary import OPERATIONS, Adapter, attribute, method, torch_style
+from . import torch_reductions
 from .torch_factories import FACTORIES, location_of
 
 DTYPES = [getattr(torch, name) for name in DTYPE_NAMES]
@@ -73,17 +74,6 @@ def _on_same_device(form: Adapter) -> Adapter:
 def _like_self(factory: Adapter) -> Adapter:
     def adapter(array: Any, *arguments: Any, dtype: Any = None, device: Any = None) -> Any:
         return factory(*arguments, dtype=dtype or array.dtype, device=array.device if device is None else device)
-
-    return adapter
-
-
-def _of_two_arrays(spelling: Spelling) -> Adapter:
-    """`max` and `min` are elementwise only when their second argument is a tensor."""
-
-    def adapter(input: Any, other: Any) -> Any:
-        if type(other) not in ARRAYS:
-            raise Unfusable("it is a reduction")
-        return spelling(input, other)
 
     return adapter
 
@@ -164,8 +154,6 @@ def _adapters() -> dict[str, Adapter]:
         "type": _type,
         "type_as": lambda array, other: _to(array, other),
         "frexp": lambda input: torch.return_types.frexp(FORMS["frexp"](input)),
-        "max": _of_two_arrays(Spelling("maximum")),
-        "min": _of_two_arrays(Spelling("minimum")),
         "rsub": lambda input, other, *, alpha=1: ADAPTERS["sub"](other, input, alpha=alpha),
         "relu6": lambda input, inplace=False: (
             assigned(input, HARDTANH(input, 0, 6)) if inplace else HARDTANH(input, 0, 6)
@@ -222,6 +210,7 @@ def vocabulary() -> dict[Any, Spelling]:
     where_method = method(lambda array, condition, other: WHERE(condition, array, other))
     return {
         **spellings,
+        **torch_reductions.vocabulary(),
         "where": where_method,
         Tensor.where: where_method,
         torch.dropout: method(lambda input, p, train: _forms.dropout(input, p, train)),
@@ -259,6 +248,7 @@ _COUNTERPARTS: dict[str, Adapter] = {
     "polyval": lambda p, x: functools.reduce(lambda sum, term: sum * x + term, p, torch.zeros_like(x)),
     "debug_print": _debug_print,
     "conj": torch.conj_physical,
+    "vector_norm": torch.linalg.vector_norm,
 }
 
 

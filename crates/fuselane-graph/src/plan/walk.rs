@@ -135,9 +135,11 @@ impl Walk<'_> {
             Source::Concat(dim, parts) => Found::Alias(self.part_of((node, map), *dim, parts)?),
             Source::Reduce(reduction) => {
                 let position = self.combined_by((node, map), reduction.operands[0])?;
-                Found::Computed(
-                    reduction.operands.iter().map(|&operand| self.anchored(operand, position.clone())).collect(),
-                )
+                let anchor = |&operand: &NodeId| match graph[operand].shape.is_empty() {
+                    true => self.anchored(operand, self.piece.origin()),
+                    false => self.anchored(operand, position.clone()),
+                };
+                Found::Computed(reduction.operands.iter().map(anchor).collect())
             }
         })
     }

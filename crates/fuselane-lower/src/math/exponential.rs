@@ -81,6 +81,12 @@ pub fn exp(x: Val<'_>) -> Val<'_> {
     reduced.significand().scale(reduced.whole)
 }
 
+/// `exp`, for an `x` that is not above zero.
+pub fn exp_of_negative(x: Val<'_>) -> Val<'_> {
+    let reduced = Reduced::new(x.max(lowest(x)));
+    reduced.significand().scale(reduced.whole)
+}
+
 pub fn exp2(x: Val<'_>) -> Val<'_> {
     let x = x.max(lowest(x) * LOG2_E).min(highest(x) * LOG2_E);
     let rest = x - x.round();

@@ -3,7 +3,7 @@
 use fuselane_graph::Op;
 use fuselane_ir::Val;
 
-use super::always;
+use super::nowhere;
 
 pub fn apply<'b>(op: Op, [x, y, z, _]: [Val<'b>; 4]) -> Val<'b> {
     use Op::*;
@@ -19,8 +19,7 @@ pub fn apply<'b>(op: Op, [x, y, z, _]: [Val<'b>; 4]) -> Val<'b> {
         Le => !x | y,
         Gt => x & !y,
         Ge | Pow => x | !y,
-        IsFinite | IsReal => always(x, true),
-        IsNan | IsInf | IsPosInf | IsNegInf | SignBit => always(x, false),
+        SignBit => nowhere(x),
         _ => unreachable!("typing refuses {op:?} of bools"),
     }
 }

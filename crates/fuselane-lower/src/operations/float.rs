@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use fuselane_graph::Op;
 use fuselane_ir::{Scalar, Val};
 
-use super::{always, compare};
+use super::compare;
 use crate::math::*;
 
 pub fn apply<'b>(op: Op, [x, y, z, w]: [Val<'b>; 4]) -> Val<'b> {
@@ -34,7 +34,6 @@ pub fn apply<'b>(op: Op, [x, y, z, w]: [Val<'b>; 4]) -> Val<'b> {
         IsFinite => x.abs().lt(f64::INFINITY),
         IsPosInf => x.eq(f64::INFINITY),
         IsNegInf => x.eq(f64::NEG_INFINITY),
-        IsReal => always(x, true),
         SignBit => has_sign(x),
 
         Maximum | ClampMin => x.max(y),

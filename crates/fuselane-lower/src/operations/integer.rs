@@ -4,7 +4,7 @@ use fuselane_graph::{DType, Op};
 use fuselane_ir::{Scalar, Val};
 
 use super::cast::{from_bool, integer_to_float};
-use super::{always, compare};
+use super::{compare, nowhere};
 use crate::math::by_squaring;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,8 +58,7 @@ pub fn apply<'b>(op: Op, [x, y, z, _]: [Val<'b>; 4], dtype: DType) -> Val<'b> {
         Eq => x.eq(y),
         Ne => x.ne(y),
         SignBit if !dtype.is_unsigned() => x.lt(0),
-        IsFinite | IsReal => always(x, true),
-        IsNan | IsInf | IsPosInf | IsNegInf | SignBit => always(x, false),
+        SignBit => nowhere(x),
         _ => compare(op, ordered(x), ordered(y)).unwrap_or_else(|| unreachable!("typing refuses {op:?} of integers")),
     }
 }
@@ -102,7 +101,7 @@ fn wide_quotient<'b>(x: Val<'b>, y: Val<'b>, dtype: DType, rounding: Rounding) -
     let first = ((dividend >> 1).convert(Scalar::F64) * inverse).convert(Scalar::I64) << 1;
     let second = first + (to_float(dividend - first * divisor) * inverse).convert(Scalar::I64);
     let whole = second + from_bool(flipped(dividend - second * divisor).ge(flipped(divisor)), Scalar::I64);
-    let is_negative = if dtype.is_unsigned() { always(x, false) } else { (x ^ y).lt(0) };
+    let is_negative = if dtype.is_unsigned() { nowhere(x) } else { (x ^ y).lt(0) };
     let is_inexact = (whole * divisor).ne(dividend);
     let magnitude = match rounding {
         Rounding::Down => whole + from_bool(is_inexact & is_negative, Scalar::I64),
@@ -114,7 +113,7 @@ fn wide_quotient<'b>(x: Val<'b>, y: Val<'b>, dtype: DType, rounding: Rounding) -
 
 /// A negative exponent gives 0, except that 1 and -1 are their own inverses.
 fn pow<'b>(base: Val<'b>, exponent: Val<'b>, dtype: DType) -> Val<'b> {
-    let is_negative = if dtype.is_unsigned() { always(base, false) } else { exponent.lt(0) };
+    let is_negative = if dtype.is_unsigned() { nowhere(base) } else { exponent.lt(0) };
     let bits = is_negative.select(exponent & 1, exponent);
     let first = (is_negative & base.abs().ne(1)).select(base.like(0), 1);
     let square_and_multiply = |carried: &[Val<'b>]| {

@@ -66,7 +66,7 @@ fn compare<'b>(op: Op, x: Val<'b>, y: Val<'b>) -> Option<Val<'b>> {
     })
 }
 
-/// A mask with the lanes of `x` that holds everywhere, or nowhere.
-fn always(x: Val<'_>, holds: bool) -> Val<'_> {
-    x.number(0, fuselane_ir::Scalar::I32).ne(i64::from(holds))
+/// A mask with the lanes of `x` that holds in none.
+fn nowhere(x: Val<'_>) -> Val<'_> {
+    x.number(0, fuselane_ir::Scalar::I32).ne(0)
 }

@@ -28,6 +28,7 @@ pub enum Nature {
     /// It reads its operands through this many views.
     Shift(u16),
     Effect,
+    Reduction,
     /// Its operands are numbers, or on this place.
     Source(Place),
 }
@@ -62,7 +63,10 @@ impl Trace {
         let value = &mut self.values[id];
         value.is_scalar = place.kind == Kind::NumPy
             && value.shape.is_empty()
-            && matches!(nature, Nature::Elementwise(op) if !matches!(op, Op::Where | Op::Clone | Op::Contiguous));
+            && match nature {
+                Nature::Elementwise(op) => !matches!(op, Op::Where | Op::Clone | Op::Contiguous),
+                _ => nature == Nature::Reduction,
+            };
         (value.node, value.repeats) = (Some(node), repeats);
         self.pending.values.push(id);
         self.flush_if_urgent(py)?;

@@ -3,11 +3,14 @@
 mod elementwise;
 mod generate;
 mod rearrange;
+mod reduce;
 
 use std::marker::PhantomData;
 use std::ops;
 
 use fuselane_graph::{Number, Op};
+
+pub use reduce::{Dims, Keep};
 
 use crate::Scalar;
 use crate::tape::{ABSENT, Entry, Tape};

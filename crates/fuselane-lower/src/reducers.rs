@@ -1,0 +1,109 @@
+//! How each reducer starts, and how it merges two tuples.
+
+use fuselane_graph::{DType, Formula, Kind, Number, Op, Reducer};
+use fuselane_ir::{Builder, Scalar, Type, Val};
+use smallvec::{SmallVec, smallvec};
+
+use crate::element::{Element, Stored, working_type};
+use crate::evaluate::{Evaluation, Lanes};
+use crate::math::exp_of_negative;
+use crate::operations::apply;
+
+pub type Tuple<'b> = SmallVec<[Element<'b>; 2]>;
+
+/// Whether the order of combining changes the result, through rounding.
+pub fn rounds(reducer: &Reducer, dtype: DType) -> bool {
+    match reducer {
+        Reducer::Fold(Op::Add) | Reducer::Exponentials => dtype.is_inexact(),
+        Reducer::Custom(formula) => formula.steps.iter().any(|(_, dtype)| dtype.is_inexact()),
+        _ => false,
+    }
+}
+
+/// A part of the tuple that changes nothing, with the lanes of `like`.
+pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>) -> Element<'b> {
+    let extreme = |is_low: bool| match (dtype.kind(), is_low) {
+        (Kind::Float, _) => Number::Float(if is_low { f64::NEG_INFINITY } else { f64::INFINITY }),
+        (_, true) => Number::Int(dtype.limits().0 as i64),
+        (_, false) => Number::UInt(dtype.limits().1 as u64),
+    };
+    let number = match (reducer, part) {
+        (Reducer::Fold(Op::Maximum) | Reducer::Winner(Op::Maximum) | Reducer::Exponentials, 0) => extreme(true),
+        (Reducer::Fold(Op::Minimum) | Reducer::Winner(_), _) => extreme(false),
+        _ => Number::Int((*reducer == Reducer::Fold(Op::Mul)).into()),
+    };
+    if dtype == DType::Bool {
+        return Element::new(dtype, like.number(0, Scalar::I32).ne(0));
+    }
+    let word = number.word(dtype.part()).expect("the type holds its own limits");
+    Element::new(dtype, like.builder().constant_word(word, Type { scalar: working_type(dtype), lanes: like.lanes() }))
+}
+
+/// `scalar` gives the numbers that a user's combiner has captured.
+pub fn merge<'b>(reducer: &Reducer, a: &Tuple<'b>, b: &Tuple<'b>, scalar: &dyn Fn(usize, Type) -> Val<'b>) -> Tuple<'b> {
+    let (x, y) = (a[0], b[0]);
+    let test = |op, operands: &[Element<'b>]| apply(op, operands, DType::Bool).value;
+    match reducer {
+        Reducer::Fold(op) => smallvec![apply(*op, &[x, y], x.dtype)],
+        Reducer::Winner(order) => {
+            let relation = if *order == Op::Maximum { Op::Ge } else { Op::Le };
+            let holds_up = |own: Element<'b>, other| match own.dtype.kind() {
+                Kind::Float => test(relation, &[own, other]) | own.value.is_nan(),
+                _ => test(relation, &[own, other]),
+            };
+            let wins = holds_up(y, x) & (!holds_up(x, y) | b[1].value.lt(a[1].value));
+            smallvec![Element::select(wins, y, x), Element::select(wins, b[1], a[1])]
+        }
+        Reducer::Exponentials => {
+            let (x, y, dtype) = (x.value, y.value, x.dtype);
+            // Equal infinities have no difference. A NaN goes on in the sum.
+            let (factor, rises) = (exp_of_negative(x.eq(y).select(x.like(0.0), -(x - y).abs())), x.lt(y));
+            let sum = rises.select(a[1].value, b[1].value).fma(factor, rises.select(b[1].value, a[1].value));
+            smallvec![Element::new(dtype, rises.select(y, x)), Element::new(dtype, sum)]
+        }
+        Reducer::Custom(formula) => merge_by(formula, a, b, scalar),
+    }
+}
+
+fn merge_by<'b>(formula: &Formula, a: &Tuple<'b>, b: &Tuple<'b>, scalar: &dyn Fn(usize, Type) -> Val<'b>) -> Tuple<'b> {
+    let width = formula.results.len();
+    let (has_a, has_b, lanes) = (a[width].value, b[width].value, Numbers { like: a[width].value, scalar });
+    let parameter = |step: usize| match formula.steps[step].0 {
+        fuselane_graph::Step::Read(place) => Some([a, b][place / width][place % width]),
+        _ => None,
+    };
+    let mut evaluation = Evaluation::new(formula, &lanes, parameter);
+    evaluation.compute(formula.results.iter().copied());
+    let part = |(k, &result): (usize, &u32)| {
+        Element::select(has_b.ne(0), Element::select(has_a.ne(0), evaluation.element(result), b[k]), a[k])
+    };
+    formula.results.iter().enumerate().map(part).chain([Element::new(DType::Int32, has_a | has_b)]).collect()
+}
+
+/// All that a combiner needs beside its two tuples.
+struct Numbers<'a, 'b> {
+    like: Val<'b>,
+    scalar: &'a dyn Fn(usize, Type) -> Val<'b>,
+}
+
+impl<'b> Lanes<'b> for Numbers<'_, 'b> {
+    fn builder(&self) -> &'b Builder {
+        self.like.builder()
+    }
+
+    fn count(&self) -> u16 {
+        self.like.lanes()
+    }
+
+    fn read(&self, _: usize) -> Stored<'b> {
+        unreachable!("a combiner's reads are known")
+    }
+
+    fn write(&self, _: usize, _: Stored<'b>) {
+        unreachable!("a combiner stores nothing")
+    }
+
+    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
+        (self.scalar)(scalar, ty)
+    }
+}
