@@ -70,7 +70,7 @@ def test_types_are_the_libraries(name):
 
 TORCH_FORMS = [
     lambda x: (x.sum(), x.sum(()), torch.sum(x, axis=1, keepdims=True), x.sum([0, -1], dtype=torch.float32)),
-    lambda x: (x.max(), x.min(1).values, torch.max(x, 0, True).indices, torch.max(x, -x), x.aminmax(dim=1).max),
+    lambda x: (x.max(), x.min(1).values, torch.max(x, 0, True).indices, torch.max(x, -x), x.detach().aminmax(dim=1).max),
     lambda x: (x.var(False), x.std(1, True, True), *torch.var_mean(x, (0, 2), correction=2), *torch.std_mean(x)),
     lambda x: (x.norm(), x.norm(1, 1), torch.linalg.norm(x, dim=0), torch.linalg.vector_norm(x, -math.inf, (0, 1))),
     lambda x: (x.norm(0).detach(), x.norm(-1.5, 0), x.argmax(), x.argmin(keepdim=True), x.all(dim=()), x[0, 0, 0].sum(0)),
@@ -141,7 +141,7 @@ def test_masked_logits_and_classes_that_do_not_exist(backend):
     losses = backend.run(lambda x, y: F.cross_entropy(x, y, reduction="none"), x, torch.tensor([0, 1, -100, 2**32]))
     assert_close(losses, torch.tensor([math.log(2), inf, 0, math.nan]), equal_nan=True)
     x = torch.tensor([[-inf, -inf], [inf, 1], [inf, inf], [math.nan, 1], [-inf, 3], [1e30, 1e30]])
-    for function in (torch.logsumexp, torch.softmax, torch.log_softmax):
+    for function in (torch.logsumexp, torch.softmax, lambda x, dim: x.log_softmax(dim)[:, 0]):
         assert_close(backend.run(function, x, 1), function(x, 1), equal_nan=True)
 
 

@@ -4,6 +4,7 @@ import random
 
 import fuselane as fl
 import pytest
+import torch
 from fuselane._vocabulary import OPERATIONS
 from support import ALL_DTYPES, any_bits, assert_same, sample, using
 
@@ -54,3 +55,30 @@ def test_random_expressions(backend, seed):
     with using(None if backend.name == "cuda" else backend.name):
         for actual, wanted in zip(backend.run(function, *operands), expected, strict=True):
             assert_same(actual, wanted)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_logic(backend, seed):
+    """Assemblers fold conditions into lookup tables, most of all where divisions leave them few predicates."""
+    rng = random.Random(seed)
+    forms = [
+        lambda a, b, c: a & ~b,
+        lambda a, b, c: ~(a | b) & c,
+        lambda a, b, c: torch.where(a, b, c),
+        lambda a, b, c: (a.int() | b.int()) != 0,
+        lambda a, b, c: torch.where((a.int() | b.int()) != 0, c, a ^ c),
+        lambda a, b, c: (a.int() & b.int()) == c.int(),
+    ]
+    steps = [(rng.choice(forms), rng.sample(range(-6, 0), 3), rng.randrange(4), rng.random()) for _ in range(24)]
+
+    def function(*operands):
+        masks, total = [x > limit for x in operands for limit in (-0.5, 0.5)], operands[0]
+        for form, places, which, chance in steps:
+            masks.append(form(*(masks[place] for place in places)))
+            if chance < 0.5:
+                total = torch.where(masks[-1], operands[which] / total, total)
+                masks.append(operands[which] > chance)
+        return total, *masks[-8:]
+
+    operands = [torch.randn(2000, dtype=torch.float64)[::2] for _ in range(4)]
+    list(map(assert_same, backend.run(function, *operands), function(*operands)))

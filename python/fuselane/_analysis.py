@@ -24,6 +24,7 @@ from ._purity import (
     is_pure,
     may_hold_arrays,
     refuses_proxies,
+    replaced_members,
     traceable_form,
     traced_factory,
 )
@@ -126,10 +127,7 @@ class Analysis(Guards):
             if type(place.value) is not ModuleType:
                 makers["__call__"] = self.visit_call(place, name, given)
             elif place.value.__name__ in NAMES:
-                forms = {
-                    key: traceable_form(member) or traced_factory(member) for key, member in vars(place.value).items()
-                }
-                makers.update({key: Place(form).maker() for key, form in forms.items() if form})
+                makers.update({key: Place(form).maker() for key, form in replaced_members(place.value).items()})
         return object_maker(place.maker(), makers)
 
     def visit_member(self, place: Place, key: str, use: Use, name: str, given: Given | None = None) -> Maker | None:

@@ -65,6 +65,13 @@ def traced_factory(function: Any) -> Any:
     return next(filter(None, (adapter.TRACED_FACTORIES.get(id(function)) for adapter in loaded_adapters())), None)
 
 
+def replaced_members(module: ModuleType) -> dict[str, Any]:
+    """Those of a library's functions that have one of the two forms above."""
+    tables = [table for adapter in loaded_adapters() for table in (adapter.REDIRECTED, adapter.TRACED_FACTORIES)]
+    forms = {key: form for table in tables for key, form in table.items()}
+    return {name: forms[id(member)] for name, member in vars(module).items() if id(member) in forms}
+
+
 def may_hold_arrays(value: Any) -> bool:
     """Whether code could get at a user's arrays through it. The libraries' functions and generators lead to none."""
     if isinstance(value, BuiltinFunctionType | MethodType) and not isinstance(value.__self__, ModuleType | NoneType):

@@ -2,10 +2,10 @@
 
 use crate::aggregate::{Moments, exponentials, norm};
 use crate::term::Term;
-use crate::{Aggregate, DType, Error, Graph, Kind, NodeId, Op, Operand, Shape};
+use crate::{Aggregate, DType, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
 
 /// Up to this length a row stays near, so a pass for its maximum costs less than a second exponential.
-const NEAR_ROW: f64 = 16384.0;
+const NEAR_ROW: f64 = 8192.0;
 
 impl Graph {
     /// `kept` has size 1 in the dimensions that the caller has named.
@@ -143,9 +143,13 @@ fn standardized<'g>(deviations: Term<'g>, variance: Term<'g>, eps: Term<'g>) -> 
     deviations * (variance + eps).then(Op::Rsqrt)
 }
 
+fn peak<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
+    x.change(|graph, x| graph.combine(Reducer::Peak, 0, &[x], kept)).then(Op::Detach)
+}
+
 fn softmax<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
     let far = (x.length(kept) > NEAR_ROW).then(|| exponentials(x, kept));
-    let largest = far.map_or_else(|| x.fold(Op::Maximum, kept).then(Op::Detach), |(largest, _)| largest);
+    let largest = far.map_or_else(|| peak(x, kept), |(largest, _)| largest);
     let exponential = (x - largest).then(Op::Exp);
     exponential * (1.0 / far.map_or_else(|| exponential.sum(kept), |(_, sum)| sum))
 }

@@ -15,6 +15,8 @@ pub enum Reducer {
     Fold(Op),
     /// The `Maximum` or `Minimum`, and its position. The lower position wins a tie.
     Winner(Op),
+    /// A cheaper maximum to shift floats by. It may miss a NaN and the sign of a zero, and has no gradient.
+    Peak,
     /// A largest value, and the sum of weights times the exponentials of the values less that one.
     Exponentials,
     /// A user's formula. Its reads are the two tuples, and its scalars are the operands that follow the tuple. The
@@ -28,7 +30,7 @@ impl Reducer {
         match self {
             Self::Fold(Op::Add) => "sum",
             Self::Fold(Op::Mul) => "prod",
-            Self::Fold(Op::Maximum) => "amax",
+            Self::Fold(Op::Maximum) | Self::Peak => "amax",
             Self::Fold(_) => "amin",
             Self::Winner(Op::Maximum) => "argmax",
             Self::Winner(_) => "argmin",
@@ -40,7 +42,7 @@ impl Reducer {
     /// The number of values in a tuple.
     pub fn width(&self) -> usize {
         match self {
-            Self::Fold(_) => 1,
+            Self::Fold(_) | Self::Peak => 1,
             Self::Winner(_) | Self::Exponentials => 2,
             Self::Custom(formula) => formula.results.len() + 1,
         }
@@ -61,7 +63,7 @@ pub struct Reduction {
 impl Reduction {
     /// The operands through which a gradient flows back.
     pub(crate) fn channels(&self) -> &[NodeId] {
-        if (&self.reducer, self.part) == (&Reducer::Exponentials, 0) { &[] } else { &self.operands }
+        if self.part == 0 && matches!(self.reducer, Reducer::Peak | Reducer::Exponentials) { &[] } else { &self.operands }
     }
 }
 

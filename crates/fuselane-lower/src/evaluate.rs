@@ -1,7 +1,7 @@
 //! Runs a formula on one set of lanes. Every schedule calls this for the body of its loop.
 
 use fuselane_graph::{DType, Effect, Formula, Kind, Step};
-use fuselane_ir::{Builder, Field, Line, Scalar, Type, Val};
+use fuselane_ir::{Access, Builder, Field, Line, Scalar, Type, Val};
 use smallvec::SmallVec;
 
 use crate::element::{Element, Stored, working_type};
@@ -23,6 +23,11 @@ pub trait Lanes<'b> {
 
     /// The lanes that stand for an element, if not all do.
     fn mask(&self) -> Option<Val<'b>> {
+        None
+    }
+
+    /// Where a value of these lanes can wait for a later pass, if there is such a place.
+    fn shelf(&self, _: Scalar) -> Option<Access<Val<'b>>> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! How each reducer starts, and how it merges two tuples.
 
 use fuselane_graph::{DType, Formula, Kind, Number, Op, Reducer};
-use fuselane_ir::{Builder, Scalar, Type, Val};
+use fuselane_ir::{Binary, Builder, Scalar, Type, Val};
 use smallvec::{SmallVec, smallvec};
 
 use crate::element::{Element, Stored, working_type};
@@ -28,7 +28,7 @@ pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>)
         (_, false) => Number::UInt(dtype.limits().1 as u64),
     };
     let number = match (reducer, part) {
-        (Reducer::Fold(Op::Maximum) | Reducer::Winner(Op::Maximum) | Reducer::Exponentials, 0) => extreme(true),
+        (Reducer::Fold(Op::Maximum) | Reducer::Winner(Op::Maximum) | Reducer::Exponentials | Reducer::Peak, 0) => extreme(true),
         (Reducer::Fold(Op::Minimum) | Reducer::Winner(_), _) => extreme(false),
         _ => Number::Int((*reducer == Reducer::Fold(Op::Mul)).into()),
     };
@@ -36,7 +36,8 @@ pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>)
         return Element::new(dtype, like.number(0, Scalar::I32).ne(0));
     }
     let word = number.word(dtype.part()).expect("the type holds its own limits");
-    Element::new(dtype, like.builder().constant_word(word, Type { scalar: working_type(dtype), lanes: like.lanes() }))
+    let constant = |word| like.builder().constant_word(word, Type { scalar: working_type(dtype), lanes: like.lanes() });
+    Element::from_parts(dtype, [word, 0].map(constant))
 }
 
 /// `scalar` gives the numbers that a user's combiner has captured.
@@ -45,6 +46,7 @@ pub fn merge<'b>(reducer: &Reducer, a: &Tuple<'b>, b: &Tuple<'b>, scalar: &dyn F
     let test = |op, operands: &[Element<'b>]| apply(op, operands, DType::Bool).value;
     match reducer {
         Reducer::Fold(op) => smallvec![apply(*op, &[x, y], x.dtype)],
+        Reducer::Peak => smallvec![Element::new(x.dtype, y.value.binary(Binary::Greater, x.value))],
         Reducer::Winner(order) => {
             let relation = if *order == Op::Maximum { Op::Ge } else { Op::Le };
             let holds_up = |own: Element<'b>, other| match own.dtype.kind() {
@@ -77,7 +79,8 @@ fn merge_by<'b>(formula: &Formula, a: &Tuple<'b>, b: &Tuple<'b>, scalar: &dyn Fn
     let part = |(k, &result): (usize, &u32)| {
         Element::select(has_b.ne(0), Element::select(has_a.ne(0), evaluation.element(result), b[k]), a[k])
     };
-    formula.results.iter().enumerate().map(part).chain([Element::new(DType::Int32, has_a | has_b)]).collect()
+    // CUDA 13.0's assembler turns an `or` of the flags into predicate logic, and drops a negation from that.
+    formula.results.iter().enumerate().map(part).chain([Element::new(DType::Int32, has_a.max(has_b))]).collect()
 }
 
 /// All that a combiner needs beside its two tuples.

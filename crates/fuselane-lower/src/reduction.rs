@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use fuselane_graph::{DType, Formula, Kind, Reducer, Step};
+use fuselane_graph::{DType, Formula, Kind, Op, Reducer, Step};
 use fuselane_ir::{Scalar, Val};
 use smallvec::SmallVec;
 
-use crate::element::Element;
+use crate::element::{Element, working_type};
 use crate::evaluate::{Evaluation, Lanes};
 use crate::operations::from_bool;
 use crate::reducers::{self, Tuple};
@@ -42,10 +42,39 @@ pub fn pass_count(formula: &Formula) -> usize {
     timings.iter().map(|timing| timing.passes).chain(stores).max().unwrap_or(0)
 }
 
+/// A function that costs more than a store and a load and that two passes need, with the first of these.
+fn worth_shelving(formula: &Formula) -> Option<(u32, usize)> {
+    let (timings, mut first_passes) = (formula.timings(), vec![None; formula.steps.len()]);
+    let last = pass_count(formula).checked_sub(1)?;
+    for pass in 0..=last {
+        let mut is_needed = vec![false; timings.len()];
+        results(formula, false).for_each(|(step, _)| is_needed[step as usize] |= pass == last);
+        for (number, (step, dtype)) in formula.steps.iter().enumerate().rev() {
+            let is_due = matches!(step, Step::Reduce(..)) && timings[number].passes == pass + 1;
+            if !is_due && (timings[number].is_per_row || !is_needed[number]) {
+                continue;
+            }
+            let first = *first_passes[number].get_or_insert(pass);
+            if first < pass && dtype.kind() == Kind::Float && matches!(step, Step::Apply(op, _) if is_costly(*op)) {
+                return Some((number as u32, first));
+            }
+            step.operands().iter().for_each(|&operand| is_needed[operand as usize] = true);
+        }
+    }
+    None
+}
+
+fn is_costly(op: Op) -> bool {
+    use Op::*;
+    matches!(op, Exp | Exp2 | Expm1 | Log | Log1p | Pow | Sin | Cos | Tanh | Erf)
+        || matches!(op, Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish)
+}
+
 /// Computes a formula for the rows of `row`, whose reads and writes are those that have one element for a row.
 /// `sweep` runs a pass over them, and gives its state with all lanes of a row joined.
 pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'_, 'b>) -> State<'b>) {
     let (timings, passes, cache) = (formula.timings(), pass_count(formula), RefCell::default());
+    let shelved = worth_shelving(formula);
     let mut reduced: Vec<Option<Element<'b>>> = vec![None; formula.steps.len()];
     for number in 0..=passes {
         let mut shared = Evaluation::new(formula, row, |step| reduced[step]);
@@ -62,7 +91,7 @@ pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'
         let combinations = distinct(formula).into_iter().filter(is_due).collect();
         // An earlier write could spoil the reads of a later pass, in an update in place.
         let stores = results(formula, false).filter(|_| number + 1 == passes).collect();
-        let pass = Pass { formula, row, known: &reduced, combinations, stores, prefetches: number == 0, cache: &cache };
+        let pass = Pass { formula, row, known: &reduced, combinations, stores, number, shelved, cache: &cache };
         let tuples: Vec<_> = pass.combinations.iter().cloned().zip(pass.unpack(&sweep(&pass))).collect();
         for (element, (step, _)) in reduced.iter_mut().zip(&formula.steps) {
             let Step::Reduce(reducer, part, operands) = step else { continue };
@@ -81,7 +110,8 @@ pub struct Pass<'a, 'b> {
     known: &'a [Option<Element<'b>>],
     combinations: Vec<Combination>,
     stores: Vec<(u32, usize)>,
-    prefetches: bool,
+    number: usize,
+    shelved: Option<(u32, usize)>,
     /// What earlier passes have computed, for each of the places that a schedule keeps in registers.
     cache: &'a RefCell<Vec<Vec<Option<Element<'b>>>>>,
 }
@@ -114,10 +144,10 @@ impl<'b> Pass<'_, 'b> {
             .collect()
     }
 
-    /// Whether the pass is the first to touch an operand that runs along the row.
-    pub fn streams(&self, operand: usize) -> bool {
+    /// Whether the pass should prefetch an operand that runs along the row, if pass `reading` does so for the reads.
+    pub fn streams(&self, operand: usize, reading: usize) -> bool {
         let is_read = operand < self.formula.is_per_row.len() - self.formula.results.len();
-        !self.formula.is_per_row[operand] && if is_read { self.prefetches } else { !self.stores.is_empty() }
+        !self.formula.is_per_row[operand] && if is_read { self.number == reading } else { !self.stores.is_empty() }
     }
 
     /// Whether the order of combining changes the result, through rounding.
@@ -154,20 +184,31 @@ impl<'b> Pass<'_, 'b> {
     }
 
     /// Combines the elements of `lanes` into `state`, and stores their results. Later passes reuse the values of a
-    /// visit that has a `place`.
+    /// visit that has a `place`. Lanes without a mask may start from an empty state.
     pub fn visit(&self, lanes: &dyn Lanes<'b>, place: Option<usize>, state: &[Val<'b>]) -> State<'b> {
         let mut cache = self.cache.borrow_mut();
         let cached = |step: usize| -> Option<Element<'b>> { *cache.get(place?)?.get(step)? };
+        let dtype_of = |step: u32| self.formula.steps[step as usize].1;
+        let shelf = self.shelved.and_then(|(step, first)| Some((step, first, lanes.shelf(working_type(dtype_of(step)))?)));
+        let from_shelf = |wanted: usize| {
+            let (step, _, access) = shelf.filter(|&(step, first, _)| step as usize == wanted && first < self.number)?;
+            Some(Element::new(dtype_of(step), lanes.builder().load(access, lanes.count())))
+        };
         let known = |step: usize| {
-            self.known[step].map(|element: Element<'b>| element.splat(lanes.count())).or_else(|| cached(step))
+            let shared = self.known[step].map(|element: Element<'b>| element.splat(lanes.count()));
+            shared.or_else(|| cached(step)).or_else(|| from_shelf(step))
         };
         let mut evaluation = Evaluation::new(self.formula, lanes, known);
         let operands = self.combinations.iter().flat_map(|(_, operands)| operands.iter().copied());
         evaluation.compute(operands.chain(self.stores.iter().map(|&(step, _)| step)));
+        if let Some((step, _, access)) = shelf.filter(|&(_, first, _)| first == self.number) {
+            lanes.builder().store(access, evaluation.element(step).value);
+        }
         let tuple = |(reducer, operands): &Combination| {
             operands[..reducer.width()].iter().map(|&step| evaluation.element(step)).collect::<Tuple>()
         };
-        let merged = self.merge(state, &self.pack(self.combinations.iter().map(tuple).collect::<Vec<_>>()));
+        let own = self.pack(self.combinations.iter().map(tuple).collect::<Vec<_>>());
+        let merged = if state.is_empty() { own } else { self.merge(state, &own) };
         let values: Vec<_> = self.stores.iter().map(|&(step, _)| evaluation.element(step).to_stored()).collect();
         self.stores.iter().zip(values).for_each(|(&(_, operand), value)| lanes.write(operand, value));
         if let Some(place) = place {
@@ -175,10 +216,7 @@ impl<'b> Pass<'_, 'b> {
             cache.resize(length, Vec::new());
             cache[place] = evaluation.into_elements();
         }
-        merged
-            .into_iter()
-            .zip(state)
-            .map(|(new, &old)| lanes.mask().map_or(new, |mask| mask.select(new, old)))
-            .collect()
+        let Some(mask) = lanes.mask() else { return merged };
+        merged.into_iter().zip(state).map(|(new, &old)| mask.select(new, old)).collect()
     }
 }

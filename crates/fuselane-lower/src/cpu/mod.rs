@@ -25,13 +25,21 @@ pub struct VectorUnit {
     pub registers: usize,
 }
 
+/// The lengths up to which rows share a kernel.
+pub const ROW_CLASSES: [usize; 4] = [128, 512, 8192, usize::MAX];
+
 /// What a kernel does with its tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Schedule {
     /// Computes each element.
     Map,
     /// Reduces each row.
-    Along,
+    Along {
+        /// No row of a tile is longer: one of [`ROW_CLASSES`].
+        longest: usize,
+        /// A row's second pass prefetches a later row. Otherwise its first one prefetches what follows.
+        looks_ahead: bool,
+    },
     /// Reduces each column.
     Across,
     /// Reduces each column a few rows at a time, into its partial results.
@@ -53,7 +61,7 @@ pub fn kernel(formula: &Formula, class: &Class, unit: VectorUnit) -> Kernel {
     let tile = row::Tile::new(&builder, formula, class);
     match class.schedule {
         Schedule::Map => map::build(&tile, unit),
-        Schedule::Along => reduce::along(&tile, unit),
+        Schedule::Along { longest, looks_ahead } => reduce::along(&tile, unit, longest, looks_ahead),
         Schedule::Across | Schedule::Accumulating => reduce::across(&tile, unit),
     }
     builder.finish(&formula.name(), 1)

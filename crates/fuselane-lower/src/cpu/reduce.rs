@@ -3,13 +3,11 @@
 use fuselane_ir::{Access, Builder, Pattern, Scalar, Type, Val};
 
 use super::row::{Row, Span, Tile};
-use super::{Schedule, VectorUnit, cost};
+use super::{ROW_CLASSES, Schedule, VectorUnit, cost};
 use crate::element::{Element, Stored};
 use crate::evaluate::Lanes;
 use crate::reduction::{Pass, State, reduce};
 
-/// The lanes over which a row is spread.
-const LANES: u16 = 32;
 /// A sum adds this many terms in a row, and then starts afresh, so that its error grows with their logarithm.
 const RUN: i64 = 16;
 /// The rows that are read side by side while accumulating: few enough for the processor to follow each.
@@ -61,25 +59,23 @@ impl<'b> Lanes<'b> for WholeRow<'_, 'b> {
     }
 }
 
-pub fn along(tile: &Tile<'_>, unit: VectorUnit) {
+pub fn along(tile: &Tile<'_>, unit: VectorUnit, longest: usize, looks_ahead: bool) {
     let (builder, zero) = (tile.builder, tile.rows.like(0));
+    let lanes: u16 = if longest == ROW_CLASSES[0] { 16 } else { 32 };
+    let depth = (0..2).find(|&depth| longest as u64 <= (i64::from(lanes) * RUN.pow(depth + 1)) as u64).unwrap_or(2);
     builder.count(zero, tile.rows, 1, |number| {
-        let row = tile.row(number, LANES);
+        let row = tile.row(number, lanes).with_shelf((longest < usize::MAX).then_some(longest));
         reduce(tile.formula, &WholeRow(row.span(zero, false), &row, zero), |pass| {
-            let (done, state) = cascade(
-                pass,
-                &pass.identity(builder.iota(LANES)),
-                (zero, tile.whole_end(LANES), LANES.into()),
-                2,
-                &|column, state| {
-                    row.prefetch(column, |operand| pass.streams(operand));
+            let identity = pass.identity(builder.iota(lanes));
+            let (done, state) =
+                cascade(pass, &identity, (zero, tile.whole_end(lanes), lanes.into()), depth, &|column, state| {
+                    row.prefetch(column, |operand| pass.streams(operand, looks_ahead.into()));
                     pass.visit(&row.span(column, false), None, state)
-                },
-            );
-            let rest = builder.fold(done, tile.columns, LANES.into(), &state, |column, state| {
+                });
+            let rest = builder.fold(done, tile.columns, lanes.into(), &state, |column, state| {
                 pass.visit(&row.span(column, true), None, state)
             });
-            let halved = (0..LANES.ilog2()).rev().fold(rest[1..].to_vec(), |state, bit| {
+            let halved = (0..lanes.ilog2()).rev().fold(rest[1..].to_vec(), |state, bit| {
                 let each = |function: &dyn Fn(_) -> _| state.iter().copied().map(function).collect::<State>();
                 match 1 << bit {
                     half if half >= unit.lanes => pass
@@ -87,7 +83,7 @@ pub fn along(tile: &Tile<'_>, unit: VectorUnit) {
                     distance => pass.merge(&state, &each(&|part: Val| part.swap_lanes(distance))),
                 }
             });
-            halved.into_iter().map(|part| part.splat(LANES)).collect()
+            halved.into_iter().map(|part| part.splat(lanes)).collect()
         });
     });
 }
@@ -106,7 +102,7 @@ pub fn across<'b>(tile: &Tile<'b>, unit: VectorUnit) {
                     let (_, state) =
                         cascade(pass, &identity, (first, end, 1), u32::from(!accumulates), &|number, state| {
                             let row = tile.row(number, lanes);
-                            row.prefetch(column, |operand| !is_masked && pass.streams(operand));
+                            row.prefetch(column, |operand| !is_masked && pass.streams(operand, 0));
                             pass.visit(&row.span(column, is_masked), None, state)
                         });
                     if !accumulates {

@@ -1,7 +1,7 @@
 //! From a row and a column of a tile to its operands' elements: what the CPU schedules share.
 
 use fuselane_graph::{DType, Formula};
-use fuselane_ir::{Access, Builder, Cell, Pattern, Scalar, Type, Val};
+use fuselane_ir::{Access, Builder, Cell, Pattern, Scalar, Space, Type, Val};
 
 use super::{Class, Route};
 use crate::element::{Stored, cell};
@@ -65,7 +65,7 @@ impl<'b> Tile<'b> {
     pub fn row(&self, row: Val<'b>, lanes: u16) -> Row<'_, 'b> {
         let start = |operand| row * self.integer(word::pitch(operand)) + self.integer(word::address(operand));
         let mut row =
-            Row { tile: self, starts: (0..self.types.len()).map(start).collect(), lanes, repeated: Vec::new() };
+            Row { tile: self, starts: (0..self.types.len()).map(start).collect(), lanes, repeated: Vec::new(), shelf: None };
         let load = |read: usize| {
             Stored::load(
                 self.types[read],
@@ -101,9 +101,15 @@ pub struct Row<'t, 'b> {
     starts: Vec<Val<'b>>,
     lanes: u16,
     repeated: Vec<Option<Stored<'b>>>,
+    shelf: Option<usize>,
 }
 
 impl<'b> Row<'_, 'b> {
+    /// Lets a value for each of this many columns wait on the stack for a later pass.
+    pub fn with_shelf(self, shelf: Option<usize>) -> Self {
+        Self { shelf, ..self }
+    }
+
     pub fn at(&self, operand: usize, column: Val<'b>) -> Access<Val<'b>> {
         Access::consecutive(cell(self.tile.types[operand]), self.starts[operand], column)
     }
@@ -189,6 +195,12 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
 
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
         self.builder().argument(word::scalar(self.row.tile.types.len(), scalar), ty)
+    }
+
+    fn shelf(&self, scalar: Scalar) -> Option<Access<Val<'b>>> {
+        let cell = Cell::of(scalar);
+        let base = self.builder().scratch(self.row.shelf? * cell.size());
+        Some(Access { space: Space::Shared, ..Access::consecutive(cell, base, self.column) })
     }
 
     fn mask(&self) -> Option<Val<'b>> {

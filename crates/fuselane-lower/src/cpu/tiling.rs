@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fuselane_graph::{Kind, Shape};
 
-use super::{Class, Schedule};
+use super::{Class, ROW_CLASSES, Schedule};
 use crate::{Chunking, Domain, Stage, Walk};
 
 /// Rows shorter than this would leave most lanes idle.
@@ -71,14 +71,14 @@ impl Tiling {
         let domain = stage.domain.clone();
         match domain.reduces() {
             false => Self::of_map(domain, is_shared),
-            true if goes_along(&domain) => Self::along(domain, stage.is_partial, is_shared),
+            true if goes_along(stage) => Self::along(stage, is_shared),
             true => Self::across(domain, stage.is_partial, is_shared),
         }
     }
 
     /// How the rows of a stage should be cut, if they should.
     pub fn chunking(stage: &Stage) -> Option<Chunking> {
-        let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
+        let (domain, is_along) = (&stage.domain, goes_along(stage));
         let is_long = match is_along {
             true => domain.length() > 4 * DENSE_CHUNK || (!domain.is_along && domain.length() > DENSE_CHUNK),
             false => domain.length() > 2 * SHORT_ROW,
@@ -96,7 +96,7 @@ impl Tiling {
             match domain.step(walk, rows.end..domain.rank()).filter(|_| domain.step(walk, rows.clone()).is_some()) {
                 Some(_) if walk.is_counter() => Route::Counted,
                 Some(step) if step == walk.unit() => Route::Direct,
-                Some(0) if is_read || schedule == Schedule::Along => Route::Repeated,
+                Some(0) if is_read || matches!(schedule, Schedule::Along { .. }) => Route::Repeated,
                 Some(step) if step == 2 * walk.unit() && is_read && walk.dtype.kind() != Kind::Complex => {
                     Route::Alternating
                 }
@@ -174,9 +174,11 @@ impl Tiling {
     }
 
     /// The kernel's rows are those of the reduction.
-    fn along(domain: Domain, is_partial: bool, is_shared: bool) -> Self {
+    fn along(stage @ &Stage { ref domain, is_partial, .. }: &Stage, is_shared: bool) -> Self {
         let (kept, rank) = (domain.kept, domain.rank());
-        let mut tiling = Self::routed(domain, Schedule::Along, kept - 1..kept, kept..rank);
+        let longest = ROW_CLASSES[ROW_CLASSES.partition_point(|&longest| longest < domain.length())];
+        let schedule = Schedule::Along { longest, looks_ahead: longest < usize::MAX && !stage.is_single_pass() };
+        let mut tiling = Self::routed(domain.clone(), schedule, kept - 1..kept, kept..rank);
         let length = tiling.fill(kept..rank, if is_partial { DENSE_CHUNK } else { usize::MAX });
         let rows = match tiling.staged_sizes().next() {
             // Rows that share cache lines are staged together.
@@ -228,8 +230,9 @@ impl Tiling {
 }
 
 /// Whether a row of the reduction should be spread over the lanes. Otherwise each lane takes a row of its own.
-fn goes_along(domain: &Domain) -> bool {
-    let is_long = domain.length() > 2 * SHORT_ROW;
+fn goes_along(stage @ Stage { domain, .. }: &Stage) -> bool {
+    // Each pass ends in a slow join of the lanes.
+    let is_long = domain.length() > if stage.is_single_pass() { SHORT_ROW - 1 } else { 3 * SHORT_ROW };
     is_long && (domain.is_along || domain.count() / domain.length() < SHORT_ROW)
 }
 

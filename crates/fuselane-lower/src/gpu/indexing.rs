@@ -71,6 +71,7 @@ impl<'b> Indexer<'b> {
             number: None,
             chunk: None,
             mask: None,
+            stores_if: None,
             fetched: Vec::new(),
         }
     }
@@ -89,6 +90,8 @@ pub struct Position<'i, 'b> {
     /// The chunk of a row that partial results are for.
     pub chunk: Option<Val<'b>>,
     pub mask: Option<Val<'b>>,
+    /// A further mask for the writes alone.
+    pub stores_if: Option<Val<'b>>,
     /// The reads that have gone out already.
     pub fetched: Vec<Option<Stored<'b>>>,
 }
@@ -170,7 +173,8 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
     }
 
     fn write(&self, operand: usize, value: Stored<'b>) {
-        value.store(self.access(operand));
+        let access = self.access(operand);
+        value.store(Access { mask: access.mask.into_iter().chain(self.stores_if).reduce(|a, b| a & b), ..access });
     }
 
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {

@@ -19,7 +19,9 @@ const WARP: usize = 32;
 /// Up to this length, one thread takes a whole row.
 const SHORT_ROW: usize = 8;
 const MOST_ROW_THREADS: usize = 512;
-const MOST_VISITS: usize = 4;
+const MOST_VISITS: usize = 5;
+/// The elements of a row that a thread keeps in registers.
+const MOST_KEPT: usize = 40;
 /// The longest rows that one group takes: dense ones, and ones that lie side by side.
 const LONGEST_ROW: usize = 1 << 16;
 const LONGEST_COLUMN: usize = 256;
@@ -36,7 +38,9 @@ pub struct Launch {
 }
 
 fn goes_along(domain: &Domain) -> bool {
-    domain.is_along && domain.length() > SHORT_ROW
+    // Stores are far slower than loads when each thread goes its own way.
+    let stores_rows = domain.operands[domain.reads..].iter().any(|walk| !walk.is_still(domain.kept..domain.rank()));
+    domain.is_along && domain.length() > if stores_rows { 2 } else { SHORT_ROW }
 }
 
 /// The positions of a chunk. For dense rows it fixes the order of combining, so it depends on nothing else.
@@ -114,7 +118,11 @@ impl Launch {
         let run = if is_along { domain.rank() - 1 } else { kept - 1 };
         let lanes = vector_lanes(domain, run).min(8);
         let is_packed = domain.extents[run].is_multiple_of(lanes) && (is_along || !domain.is_along);
-        let lanes = if is_packed { lanes } else { FEW_LANES };
+        let lanes = match is_packed {
+            true => lanes,
+            false if is_along && domain.length() <= SHORT_ROW => 2,
+            false => FEW_LANES,
+        };
         let length = if is_partial { chunk_length(domain) } else { domain.length() };
         let (threads, visits) = if is_along {
             let vectors = length.div_ceil(lanes);
@@ -130,7 +138,7 @@ impl Launch {
             };
             (threads, length.div_ceil(threads))
         };
-        let visits = (visits <= if threads == 1 { SHORT_ROW } else { MOST_VISITS }).then_some(visits as u8);
+        let visits = (visits <= SHORT_ROW && (threads == 1 || visits * lanes <= MOST_KEPT)).then_some(visits as u8);
         let rows = Rows { kept, is_along, threads: threads as u32, visits, is_partial };
         let reach =
             |(walk, &alignment): (&Walk, &usize)| reach(walk, alignment, lanes, is_packed.then_some(run), false);

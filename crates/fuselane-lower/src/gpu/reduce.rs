@@ -1,44 +1,14 @@
 //! Threads share the rows of a reduction, and join their results by shuffles and through shared memory.
 
-use fuselane_ir::{Access, Builder, Cell, Pattern, Space, Type, Val};
+use fuselane_ir::{Access, Cell, Pattern, Space, Val};
 
 use super::class::{Rows, Word};
 use super::indexing::{Indexer, Position};
-use crate::element::Stored;
-use crate::evaluate::Lanes;
 use crate::reduction::{Pass, State, reduce};
 
 const WARP_BITS: u32 = 5;
 /// The visits of one turn of a loop, whose reads go out together.
 const VISITS_AT_ONCE: i64 = 4;
-
-/// A thread's rows as wholes. Every thread of a row reads, and only one writes.
-struct WholeRows<'i, 'b> {
-    reading: Position<'i, 'b>,
-    writing: Position<'i, 'b>,
-}
-
-impl<'b> Lanes<'b> for WholeRows<'_, 'b> {
-    fn builder(&self) -> &'b Builder {
-        self.reading.builder()
-    }
-
-    fn count(&self) -> u16 {
-        self.reading.count()
-    }
-
-    fn read(&self, read: usize) -> Stored<'b> {
-        self.reading.read(read)
-    }
-
-    fn write(&self, operand: usize, value: Stored<'b>) {
-        self.writing.write(operand, value);
-    }
-
-    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
-        self.reading.scalar(scalar, ty)
-    }
-}
 
 pub fn build<'b>(indexer: &Indexer<'b>, rows: Rows) {
     let (builder, class, Rows { kept, is_along, .. }) = (indexer.builder, indexer.class, rows);
@@ -59,39 +29,40 @@ pub fn build<'b>(indexer: &Indexer<'b>, rows: Rows) {
     let end = chunk
         .map_or(indexer.word(Word::Length), |_| (start + indexer.word(Word::Chunk)).min(indexer.word(Word::Length)));
     let row = if is_along { block * teams + team } else { block * (teams * lanes) + spread(team, teams) };
-    let (exists, outer) = (row.lt(indexer.word(Word::Count)), indexer.digits(row, 0..kept));
+    // Idle threads repeat the last row and store nothing. The assembler would hold back loads that have a mask.
+    let last = indexer.word(Word::Count) - if class.is_packed && !is_along { lanes } else { 1 };
+    let (exists, outer) = (row.le(last), indexer.digits(row.min(last), 0..kept));
     let run = class.is_packed.then_some(if is_along { class.rank - 1 } else { kept - 1 });
-    let whole = |mask| Position {
+    let whole = Position {
         run: run.filter(|_| !is_along),
         chunk,
-        mask: Some(mask),
+        stores_if: Some(exists & member.eq(0)),
         ..indexer.at(if is_along { 1 } else { class.lanes }, outer.clone())
     };
-    let whole = WholeRows { reading: whole(exists), writing: whole(exists & member.eq(0)) };
 
     let (own, stride) = if is_along { (spread(member, threads), threads * lanes) } else { (member, threads) };
     reduce(indexer.formula, &whole, |pass| {
-        let visit = |first: Val<'b>, count: i64, is_kept: bool, state: &[Val<'b>]| {
+        // The first `whole` of the visits lie within the row.
+        let visit = |first: Val<'b>, count: i64, whole: i64, state: &[Val<'b>]| {
             let position = |number: i64| {
-                let column = first + number * stride + own;
+                let column = first + own + number * stride;
                 let coordinates = [outer.clone(), indexer.digits(column, kept..class.rank)].concat();
-                let position =
-                    Position { run, mask: Some(exists & column.lt(end)), ..indexer.at(class.lanes, coordinates) };
+                let (mask, stores_if) = ((number >= whole).then(|| column.lt(end)), Some(exists));
+                let position = Position { run, mask, stores_if, ..indexer.at(class.lanes, coordinates) };
                 position.fetching(|read| !indexer.formula.is_per_row[read])
             };
             let positions: Vec<_> = (0..count).map(position).collect();
-            positions
-                .iter()
-                .enumerate()
-                .fold(state.to_vec(), |state, (place, position)| pass.visit(position, is_kept.then_some(place), &state))
+            let places = positions.iter().enumerate().map(|(place, position)| (rows.visits.map(|_| place), position));
+            places.fold(state.to_vec(), |state, (place, position)| pass.visit(position, place, &state))
         };
         let identity = pass.identity(lane);
-        let mut state = match rows.visits {
-            Some(count) => visit(start, count.into(), true, &identity),
+        let mut state = match rows.visits.map(i64::from) {
+            Some(count) => visit(start, count, if rows.is_partial { 0 } else { count - 1 }, &identity),
             None => {
-                let turn =
-                    |first, total: &[Val<'b>]| pass.merge(total, &visit(first, VISITS_AT_ONCE, false, &identity));
-                builder.fold(start, end, VISITS_AT_ONCE * stride, &identity, turn).split_off(1)
+                let (step, count) = (VISITS_AT_ONCE * stride, VISITS_AT_ONCE);
+                let turn = |first, total: &[Val<'b>]| pass.merge(total, &visit(first, count, count, &[]));
+                let done = builder.fold(start, end - (step - 1), step, &identity, turn);
+                builder.fold(done[0], end, step, &done[1..], |first, total| visit(first, count, 0, total)).split_off(1)
             }
         };
         while is_along && state.first().is_some_and(|part| part.lanes() > 1) {

@@ -310,6 +310,9 @@ fn lead(Tiling { domain, tile, routes, rows, schedule, .. }: &Tiling, operand: u
         (Route::Staged, _) => LEAD as isize / 2,
         (_, Schedule::Across | Schedule::Accumulating) if row_bytes > LEAD => LEAD as isize / 4,
         (_, Schedule::Across | Schedule::Accumulating) => pitch * 8,
+        (_, Schedule::Along { looks_ahead: true, .. }) if operand < domain.reads => {
+            pitch * LEAD.div_ceil(row_bytes) as isize
+        }
         // What follows a short row in memory is not what comes next.
         _ if tile[rows.clone()].iter().any(|&extent| extent > 1) && row_bytes <= 2 * LEAD => {
             pitch * LEAD.div_ceil(row_bytes) as isize

@@ -5,6 +5,8 @@
 mod cache;
 mod cpu;
 mod gpu;
+#[cfg(target_arch = "x86_64")]
+mod interleave;
 mod kernel;
 mod memory;
 mod overlap;

@@ -98,6 +98,9 @@ unsafe fn copy_with_avx2<T: Copy>(target: Plane, source: Plane, rows: usize, col
     let flipped = |plane: Plane| Plane { row: plane.column, column: plane.row, ..plane };
     // SAFETY: every branch copies the caller's elements, each once.
     unsafe {
+        if is_x86_feature_detected!("avx512bw") && super::interleave::interleave::<T>(target, source, rows, columns) {
+            return;
+        }
         if fits::<T>(target, source, rows, columns) {
             transpose::<T>(target, source, rows, columns);
         } else if fits::<T>(flipped(target), flipped(source), columns, rows) {
