@@ -38,7 +38,9 @@ def bound(function: Callable[..., Any], arguments: Any) -> Callable[[], Any]:
 
 def jax_peer(formula: Formula, tensors: tuple[torch.Tensor, ...], device: str, seeds: list[torch.Tensor]) -> Calls:
     """With `seeds`, the gradients of the results, it also runs the backward pass, in the same compiled function."""
-    arrays, seeds = ([jax.device_put(to_numpy(x.detach()), jax.devices(device)[0]) for x in xs] for xs in (tensors, seeds))
+    arrays, seeds = (
+        [jax.device_put(to_numpy(x.detach()), jax.devices(device)[0]) for x in xs] for xs in (tensors, seeds)
+    )
 
     def trained(arrays: list[Any], seeds: list[Any]) -> Any:
         results, pull_back = jax.vjp(lambda *given: parts(formula.array(jax.numpy, *given)), *arrays)

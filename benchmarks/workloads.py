@@ -111,9 +111,9 @@ def row_sweep(device: str) -> list[Workload]:
     ]
 
 
-def workloads(device: str) -> list[Workload]:
+def workloads(device: str, shrink: int = 1) -> list[Workload]:
     big, mid = (1 << 27, 1 << 20) if device == "cuda" else (1 << 25, 1 << 16)
-    side, bf16 = 1 << 12, torch.bfloat16
+    big, side, bf16 = big // shrink, 1 << 12, torch.bfloat16
 
     def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.randn(shape, device=device, dtype=dtype)

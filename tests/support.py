@@ -122,6 +122,8 @@ def ulps(actual, exact, scale=None):
     )
     # An overflow counts as the step above the largest number.
     beyond = 2.0 ** math.frexp(limits.max)[1] if limits.bits < 64 else math.inf
-    error = (actual.double().clamp(-beyond, beyond) - exact).abs() / torch.ldexp(torch.full_like(exact, limits.eps), exponent)
+    error = (actual.double().clamp(-beyond, beyond) - exact).abs() / torch.ldexp(
+        torch.full_like(exact, limits.eps), exponent
+    )
     agrees = (actual.isnan() & exact.isnan()) | (actual.isinf() & (actual == exact.to(actual.dtype)))
     return torch.where(agrees, 0, error).nan_to_num(math.inf)

@@ -70,10 +70,23 @@ def test_types_are_the_libraries(name):
 
 TORCH_FORMS = [
     lambda x: (x.sum(), x.sum(()), torch.sum(x, axis=1, keepdims=True), x.sum([0, -1], dtype=torch.float32)),
-    lambda x: (x.max(), x.min(1).values, torch.max(x, 0, True).indices, torch.max(x, -x), x.detach().aminmax(dim=1).max),
+    lambda x: (
+        x.max(),
+        x.min(1).values,
+        torch.max(x, 0, True).indices,
+        torch.max(x, -x),
+        x.detach().aminmax(dim=1).max,
+    ),
     lambda x: (x.var(False), x.std(1, True, True), *torch.var_mean(x, (0, 2), correction=2), *torch.std_mean(x)),
     lambda x: (x.norm(), x.norm(1, 1), torch.linalg.norm(x, dim=0), torch.linalg.vector_norm(x, -math.inf, (0, 1))),
-    lambda x: (x.norm(0).detach(), x.norm(-1.5, 0), x.argmax(), x.argmin(keepdim=True), x.all(dim=()), x[0, 0, 0].sum(0)),
+    lambda x: (
+        x.norm(0).detach(),
+        x.norm(-1.5, 0),
+        x.argmax(),
+        x.argmin(keepdim=True),
+        x.all(dim=()),
+        x[0, 0, 0].sum(0),
+    ),
     lambda x: (x.softmax(0), F.log_softmax(x, 1), F.softmax(x, dim=-1, dtype=torch.float32), F.normalize(x, 1, 2)),
     lambda x: (F.layer_norm(x, (6, 5), x[0], x[1]), F.rms_norm(x, [5], x[0, 0]), F.group_norm(x, 3, x[0, :, 0])),
     lambda x: (F.batch_norm(x, x[0, :, 0].detach(), x[1, :, 0].detach().exp(), x[2, :, 0]), F.mse_loss(x, x.flip(0))),
@@ -125,15 +138,32 @@ def test_numpy_forms(function):
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
-@pytest.mark.parametrize("shape", [(7,), (6, 40), (3, 5, 4), (2, 20_001)])
+@pytest.mark.parametrize("shape", [(7,), (6, 40), (3, 5, 4), (3, 20_001)])
 def test_cross_entropy(backend, shape, reduction):
     x, dim = backend.put(sample(torch.float64, *shape)).requires_grad_(), int(len(shape) > 1)
-    labels, weight = torch.randint_like(x.sum(dim), 5).long(), torch.rand_like(x.movedim(dim, 0).flatten())[: shape[dim]]
+    labels, weight = (
+        torch.randint_like(x.sum(dim), 5).long(),
+        torch.rand_like(x.movedim(dim, 0).flatten())[: shape[dim]],
+    )
     cases = [(labels, {}), (labels, {"ignore_index": 2, "weight": weight, "label_smoothing": 0.1})]
     for target, options in [*cases, (torch.rand_like(x), {"weight": weight, "label_smoothing": 0.3})]:
         ours, theirs = (f(x, target, reduction=reduction, **options) for f in (fl.cross_entropy, F.cross_entropy))
         assert_close(ours, theirs, equal_nan=True)
         assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [((2048, 64), (0, 1)), ((27, 171, 67), (0, 1, 2)), ((2048, 70), (1, 0)), ((64, 32, 80), (1, 0, 2))],
+)
+def test_the_gradients_of_a_norm_layers_parameters(backend, shape, order):
+    def function(x, r, w, b):
+        return F.layer_norm(x + r, w.shape, w, b)
+
+    x = sample(torch.float64, *shape).permute(order).contiguous().permute(order)
+    inputs = [backend.put(part).requires_grad_() for part in (x, x * x, *sample(torch.float64, 2, shape[-1]))]
+    seed = torch.randn_like(inputs[0])
+    assert_close(*(torch.autograd.grad(f(*inputs), inputs, seed) for f in (fl.fuse(function, strict=True), function)))
 
 
 def test_masked_logits_and_classes_that_do_not_exist(backend):
@@ -155,7 +185,9 @@ def test_a_hundred_million_values_with_a_large_mean(backend):
     if backend.name.startswith(("portable", "simulated")):
         pytest.skip("it would take minutes in the interpreter")
     block = backend.put(torch.randn(10**6) + 10_000)
-    total, variance, columns = backend.run(lambda x: (x.sum(), x.var(correction=0), x.sum(0)), block.repeat(100).view(-1, 4))
+    total, variance, columns = backend.run(
+        lambda x: (x.sum(), x.var(correction=0), x.sum(0)), block.repeat(100).view(-1, 4)
+    )
     exact = block.double().cpu()
     assert_close(total.double(), 100 * exact.sum(), rtol=3e-7, atol=0)
     assert_close(columns.double(), 100 * exact.view(-1, 4).sum(0), rtol=3e-7, atol=0)
@@ -233,12 +265,71 @@ def test_batch_norm_updates_its_running_statistics(backend):
 
 def test_autocast_types(backend):
     def function(x):
-        return x.sum(), x.prod(1), x.mean(), x.softmax(1), F.layer_norm(x, [5]), F.rms_norm(x, [5]), x.norm(), x.logsumexp(0), F.normalize(x), F.mse_loss(x, -x), F.cross_entropy(x, x[:, 0].long() * 0), F.group_norm(x, 1)
+        return (
+            x.sum(),
+            x.prod(1),
+            x.mean(),
+            x.softmax(1),
+            F.layer_norm(x, [5]),
+            F.rms_norm(x, [5]),
+            x.norm(),
+            x.logsumexp(0),
+            F.normalize(x),
+            F.mse_loss(x, -x),
+            F.cross_entropy(x, x[:, 0].long() * 0),
+            F.group_norm(x, 1),
+        )
 
     fused, x = fl.fuse(function, strict=True), backend.put(sample(torch.bfloat16, 4, 5))
     for is_enabled in (False, True, False):
         with torch.autocast(backend.device, torch.bfloat16, enabled=is_enabled):
             assert_close(fused(x), function(x), rtol=0.03, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (math.sqrt(abs(x.sum())), round(x.mean().item(), 2), f"{x.max():.3f}", [0] * x[0].argmax()),
+        lambda x: (x[0][x[0].argmin()], list(range((x > 0).sum())), x.std() > 1 and x.any(), max(x.min(), -1) + 0),
+        lambda x: (x[: x[0].argmax()], float(x.sum()) + int(x.argmax()), str(x.max()), x.sum().shape),
+    ],
+)
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_results_serve_as_numbers(function, convert):
+    x = convert([[1.0, 3, -2], [4, 0, 6]])
+    assert repr(fl.fuse(function)(x)) == repr(function(x))
+
+
+def test_numpy_results_are_scalars_inside_too():
+    def function(x):
+        total = x.sum()
+        return isinstance(total, np.floating), np.isscalar(total), {total: 1}, round(total, 1), total.is_integer()
+
+    assert fl.fuse(function)(np.ones(3)) == function(np.ones(3))
+
+
+@pytest.mark.parametrize("shape", [(6, 5), (40, 300), (3, 70_000), (700, 9)])
+def test_updates_in_place(backend, shape):
+    def function(x, y):
+        x -= x.mean(0)
+        x /= x.norm(dim=1, keepdim=True)
+        y[:, 0] = y.sum(1)
+        torch.amax(x, 0, out=y[1])
+
+    fused, plain = ([backend.put(sample(torch.float64, *shape)) for _ in range(2)] for _ in range(2))
+    list(map(torch.Tensor.copy_, fused, plain))
+    fl.fuse(function, strict=True)(*fused)
+    function(*plain)
+    assert_close(fused, plain)
+
+
+def test_reversed_repeated_and_unaligned_input():
+    x = sample(torch.float64, 300, 50).numpy()
+    unaligned = np.frombuffer(b"." + x.tobytes(), offset=1).reshape(x.shape)
+    for array in (x[::-1, ::-2], np.broadcast_to(x[0], x.shape), np.broadcast_to(x[:, :1], x.shape), unaligned):
+        for axis in (None, 0, 1):
+            actual = fl.fuse(lambda x, axis: (x.sum(axis), x.argmax(axis)), strict=True)(array, axis)
+            assert_close(actual, (array.sum(axis), array.argmax(axis)))
 
 
 def test_empty_input_and_bad_dimensions():
@@ -270,7 +361,12 @@ def test_combiners_of_ones_own(backend, shape, dim):
 
     def function(x, k):
         count, mean = fl.reduce((torch.ones_like(x), x), pooled, dim=dim)
-        return count, mean, fl.reduce(k, lambda a, b: (a + b) % 1009, 0, dim), fl.reduce(k > 90, torch.logical_or, dim=dim)
+        return (
+            count,
+            mean,
+            fl.reduce(k, lambda a, b: (a + b) % 1009, 0, dim),
+            fl.reduce(k > 90, torch.logical_or, dim=dim),
+        )
 
     x, k = sample(torch.float64, *shape), sample(torch.int32, *shape).abs()
     expected = torch.ones_like(x).sum(dim), x.mean(dim), (k.sum(dim) % 1009).int(), (k > 90).any(dim)

@@ -268,7 +268,6 @@ def test_breaks_resume_fusing_and_name_the_line():
     explanation, first = fused.explain(x, x), function.__code__.co_firstlineno
     assert [(found.operation, found.file, found.line - first) for found in explanation.breaks] == [
         ("`operator.matmul`", "test_tracing.py", 1),
-        ("`.sum`", "test_tracing.py", 2),
         ("`bool`", "test_tracing.py", 2),
     ]
     assert [kernel.name for kernel in explanation.kernels] == ["fuselane_mul_add", "fuselane_gt", "fuselane_tanh_mul"]

@@ -3,7 +3,16 @@
 from typing import TYPE_CHECKING, Any
 
 from . import _native, _operations
-from ._errors import DeviceError, DimensionError, DTypeError, FuselaneError, GradientError, OutputError, ShapeError, TraceError
+from ._errors import (
+    DeviceError,
+    DimensionError,
+    DTypeError,
+    FuselaneError,
+    GradientError,
+    OutputError,
+    ShapeError,
+    TraceError,
+)
 from ._explain import Break, Explanation, Kernel
 from ._fuse import FusedFunction, fuse
 from ._info import Backend, Info, Stats, info, stats

@@ -89,7 +89,9 @@ def _extreme(name: str, elementwise: Spelling) -> Adapter:
 
 
 def _spread(name: str, with_mean: bool) -> Adapter:
-    def spread(input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None) -> Any:
+    def spread(
+        input: Any, dim: Any = None, unbiased: Any = True, keepdim: bool = False, *, correction: Any = None
+    ) -> Any:
         dim, unbiased = (None, dim) if type(dim) is bool else (or_all(dim), unbiased)
         result = reduced(name, input, dim, keepdim, int(unbiased) if correction is None else correction)
         return (result, reduced("mean", input, dim, keepdim)) if with_mean else result
@@ -143,7 +145,7 @@ def batch_norm(
     if training and math.prod(shape[:1] + shape[2:]) == 1:
         raise ShapeError(f"batch_norm needs more than one value for each channel in training, not shape {list(shape)}")
     result = reduced("batch_norm", input, None, False, 0, eps, weight, bias, *running * (not training))
-    if training and not missing and math.prod(shape):
+    if training and not missing and 0 not in shape:
         if any(x.shape != shape[1:2] for x in running):
             raise ShapeError(f"batch_norm needs running statistics of shape {list(shape[1:2])}")
         wide, dims = _widened(DETACH(input)), [0, *range(2, len(shape))]
@@ -182,7 +184,9 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
     return _of_losses((input - target) ** 2, reduction)
 
 
-def reduce(x: Any, combine: Callable[[Any, Any], Any], identity: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
+def reduce(
+    x: Any, combine: Callable[[Any, Any], Any], identity: Any = None, dim: Any = None, keepdim: bool = False
+) -> Any:
     is_tuple = isinstance(x, tuple | list)
     # Whatever reading the arrays sets off must not come between the combiner's operations.
     arrays = [CLONE(array) for array in (x if is_tuple else [x])]

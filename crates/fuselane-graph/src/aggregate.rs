@@ -1,8 +1,8 @@
 //! The reductions that users name, with their result types, in terms of the primitive ones.
 
 use crate::rearrange::dimension;
-use crate::term::Term;
 use crate::reduce::Combiner;
+use crate::term::Term;
 use crate::{DType, Dialect, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
 
 macro_rules! aggregates {
@@ -131,7 +131,9 @@ impl Graph {
         let truth = if own == DType::UInt8 && !is_numpy { own } else { DType::Bool };
         let reduced = self.write(|term| {
             let x = term(x);
-            let count = |mask| if x.length(kept) < i32::MAX.into() { tally(mask, kept) } else { mask.cast(DType::Int64).sum(kept) };
+            let count = |mask| {
+                if x.length(kept) < i32::MAX.into() { tally(mask, kept) } else { mask.cast(DType::Int64).sum(kept) }
+            };
             match aggregate {
                 Sum => x.widened().sum(kept).retype(dtype),
                 Prod => x.widened().fold(Op::Mul, kept).retype(dtype),
@@ -143,7 +145,9 @@ impl Graph {
                 All => count(x.cast(DType::Bool).then(Op::LogicalNot)).with(Op::Eq, 0.0).cast(truth),
                 CountNonzero => count(x.cast(DType::Bool)).cast(DType::Int64),
                 Var => Moments::of(x.widened(), kept, setting).variance.retype(dtype.part()),
-                Std => root(Moments::of(x.widened(), kept, setting).variance, |x| x.then(Op::Sqrt)).retype(dtype.part()),
+                Std => {
+                    root(Moments::of(x.widened(), kept, setting).variance, |x| x.then(Op::Sqrt)).retype(dtype.part())
+                }
                 Norm => norm(x.widened(), setting, kept).retype(dtype.part()),
                 _ => {
                     let (largest, sum) = exponentials(x.widened(), kept);
@@ -160,7 +164,8 @@ impl Graph {
         let (width, identity) = (operands.len() / 4, operands[operands.len() - 1]);
         let node = |&operand: &Operand| self.converted(operand, self.common_type(Dialect::default(), &[operand]));
         let nodes = operands[..4 * width].iter().map(node).collect::<Result<Vec<_>, _>>()?;
-        let (values, combiner) = (&nodes[..width], Combiner { parameters: &nodes[width..3 * width], results: &nodes[3 * width..] });
+        let (values, combiner) =
+            (&nodes[..width], Combiner { parameters: &nodes[width..3 * width], results: &nodes[3 * width..] });
         let (kept, wanted) = over.shapes(&self[values[0]].shape)?;
         let reduced = match self.combine_by(combiner, part, values, &kept) {
             Err(Error::Empty(_)) if identity != Operand::Absent => {

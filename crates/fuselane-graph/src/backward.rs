@@ -33,7 +33,7 @@ impl Graph {
             let Source::Effect(effect, operands) = &self[node].source else { continue };
             if **effect == Effect::Clock {
                 clocks.push(node);
-                self.redefine(node, Source::Input(self.inputs().len()));
+                self.take_as_given(node);
             } else {
                 self.redefine(node, Source::Apply(Op::Clone, operands[..1].into()));
             }
@@ -41,12 +41,29 @@ impl Graph {
         clocks
     }
 
+    /// The reductions behind `results` that are small enough to keep for a backward pass, which saves it a pass.
+    pub fn statistics(&self, results: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
+        const SHORTEST_ROW: usize = 32;
+        let is_needed = self.needed_by(results);
+        let is_small = |&node: &NodeId| match &self[node].source {
+            Source::Reduce(reduction) => self[reduction.operands[0]].count() >= SHORTEST_ROW * self[node].count(),
+            _ => false,
+        };
+        self.ids().filter(|node| is_needed[node.index()]).filter(is_small).collect()
+    }
+
+    /// Makes `node` the next input.
+    pub fn take_as_given(&mut self, node: NodeId) {
+        self.redefine(node, Source::Input(self.inputs().len()));
+    }
+
     /// The gradient of each input that `is_wanted` names, given pairs of a result and its gradient. It is `None`
-    /// for an input that no result depends on.
+    /// for an input that no result depends on. For a GPU, sums are cut into more parts.
     pub fn vjp(
         &mut self,
         seeds: &[(NodeId, NodeId)],
         is_wanted: impl Fn(usize) -> bool,
+        is_for_gpu: bool,
     ) -> Result<Vec<Option<NodeId>>, Error> {
         let mut is_active = Vec::new();
         self.spread_activity(&mut is_active, is_wanted);
@@ -71,7 +88,7 @@ impl Graph {
                 };
                 if is_active[operand.index()] {
                     let share = part.map_or(Ok(g), |part| self.view(g, part))?;
-                    let share = self.pull_back(node, &source, k, share)?;
+                    let share = self.pull_back(node, &source, k, share, is_for_gpu)?;
                     self.accumulate(&mut gradients[operand.index()], share)?;
                 }
             }
@@ -85,7 +102,14 @@ impl Graph {
     }
 
     /// The gradient of operand `k` of `node`.
-    fn pull_back(&mut self, node: NodeId, source: &Source, k: usize, g: NodeId) -> Result<NodeId, Error> {
+    fn pull_back(
+        &mut self,
+        node: NodeId,
+        source: &Source,
+        k: usize,
+        g: NodeId,
+        is_for_gpu: bool,
+    ) -> Result<NodeId, Error> {
         let operands = source.operands();
         let shape = self[operands[k]].shape.clone();
         match source {
@@ -95,14 +119,18 @@ impl Graph {
                     gradient(*op, k, operands, term(node), term(g))
                 })?;
                 let added = self[full].shape.len() - shape.len();
-                let sum = self.sum_to(full, &std::iter::repeat_n(1, added).chain(shape.clone()).collect::<Shape>())?;
+                let sum = self.sum_to(
+                    full,
+                    &std::iter::repeat_n(1, added).chain(shape.clone()).collect::<Shape>(),
+                    is_for_gpu,
+                )?;
                 self.reshape(sum, &shape)
             }
             Source::View(_, view) => {
                 let is_followed = |dim| view.axes.iter().any(|axis| axis.along.is_some_and(|(own, _)| own == dim));
                 let sizes = view.shape.iter().enumerate().map(|(dim, &size)| if is_followed(dim) { size } else { 1 });
                 let distinct = View { shape: sizes.collect(), axes: view.axes.clone() };
-                let (sum, zero) = (self.sum_to(g, &distinct.shape)?, self.constant(0.0, self[g].dtype));
+                let (sum, zero) = (self.sum_to(g, &distinct.shape, is_for_gpu)?, self.constant(0.0, self[g].dtype));
                 let zeros = self.broadcast(zero, &shape)?;
                 if self[g].count() == 0 { Ok(zeros) } else { self.replace(zeros, &distinct, sum) }
             }

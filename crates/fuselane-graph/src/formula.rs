@@ -41,6 +41,8 @@ pub struct Formula {
     pub results: Vec<u32>,
     /// With reductions, whether each operand has one element for a whole row.
     pub is_per_row: Vec<bool>,
+    /// The results, by their operand numbers, that take the sum of all rows along the last dimension that is kept.
+    pub accumulated: Vec<usize>,
 }
 
 /// When a step of a formula with reductions can be computed.

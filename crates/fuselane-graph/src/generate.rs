@@ -78,8 +78,7 @@ impl Graph {
             return Err(Error::Type { op: "dropout", dtype });
         }
         self.write(|term| {
-            let gain =
-                (1.0 / (1.0 - term(rate))).cast(dtype.computed()).retype(dtype);
+            let gain = (1.0 / (1.0 - term(rate))).cast(dtype.computed()).retype(dtype);
             term(value) * gain.only_where(term(uniform).with(Op::Ge, term(rate).cast(DType::Float32)))
         })
     }

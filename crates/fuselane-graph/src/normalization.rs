@@ -88,7 +88,13 @@ impl Graph {
     }
 
     /// A class that does not exist gives NaN.
-    fn cross_entropy(&mut self, x: NodeId, operands: &[Operand], smoothing: f64, is_mean: bool) -> Result<NodeId, Error> {
+    fn cross_entropy(
+        &mut self,
+        x: NodeId,
+        operands: &[Operand],
+        smoothing: f64,
+        is_mean: bool,
+    ) -> Result<NodeId, Error> {
         let (dtype, shape) = (self[x].dtype, self[x].shape.clone());
         let (&[Operand::Node(target), ignored, weights], 1..) = (operands, shape.len()) else {
             return Err(Error::Unsupported("`cross_entropy` without classes, or without an array as its target"));
@@ -130,7 +136,8 @@ impl Graph {
                 ((chances * surprises()).sum(&kept), x.like(1.0).broadcast(&kept))
             };
             let all = vec![1; shape.len()];
-            if is_mean { (losses.sum(&all) / counts.sum(&all)).reshape(&[]) } else { losses.reshape(&samples) }.retype(dtype)
+            if is_mean { (losses.sum(&all) / counts.sum(&all)).reshape(&[]) } else { losses.reshape(&samples) }
+                .retype(dtype)
         })
     }
 }

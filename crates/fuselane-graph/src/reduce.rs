@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 use crate::term::Term;
 use crate::{Error, Formula, Graph, NodeId, Op, Shape, Source, Step};
 
+const NOT_ELEMENTWISE: Error = Error::Combiner("may use only its arguments, numbers and elementwise operations");
+
 /// A way to combine two tuples of values, in any order and grouping.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reducer {
@@ -63,7 +65,11 @@ pub struct Reduction {
 impl Reduction {
     /// The operands through which a gradient flows back.
     pub(crate) fn channels(&self) -> &[NodeId] {
-        if self.part == 0 && matches!(self.reducer, Reducer::Peak | Reducer::Exponentials) { &[] } else { &self.operands }
+        if self.part == 0 && matches!(self.reducer, Reducer::Peak | Reducer::Exponentials) {
+            &[]
+        } else {
+            &self.operands
+        }
     }
 }
 
@@ -95,17 +101,43 @@ impl Graph {
             let identity = self.constant(f64::from(reducer == Reducer::Fold(Op::Mul)), dtype);
             return self.broadcast(identity, kept);
         }
-        let reduction = Box::new(Reduction { reducer, part: part as u8, operands: operands.into() });
-        Ok(self.push(Source::Reduce(reduction), dtype, Shape::from_slice(kept)))
+        let source = Source::Reduce(Box::new(Reduction { reducer, part: part as u8, operands: operands.into() }));
+        // A backward pass asks again for parts that the forward one has kept.
+        let known =
+            self.ids().skip(own.index()).find(|&node| self[node].source == source && self[node].shape[..] == *kept);
+        Ok(known.unwrap_or_else(|| self.push(source, dtype, Shape::from_slice(kept))))
     }
 
     /// The sum of `node` over the dimensions that have size 1 in `shape`, which has its rank.
-    pub(crate) fn sum_to(&mut self, node: NodeId, shape: &[usize]) -> Result<NodeId, Error> {
+    pub(crate) fn sum_to(&mut self, node: NodeId, shape: &[usize], is_for_gpu: bool) -> Result<NodeId, Error> {
         if self[node].shape[..] == *shape {
             return Ok(node);
         }
-        let dtype = self[node].dtype;
-        self.write(|term| term(node).widened().sum(shape).retype(dtype))
+        let (dtype, blocks) = (self[node].dtype, self.blocks_of_rows(node, shape, is_for_gpu));
+        self.write(|term| {
+            let wide = term(node).widened();
+            let in_two_steps = |[count, rows, length]: [usize; 3]| {
+                wide.reshape(&[count, rows, length]).sum(&[count, 1, length]).sum(&[1, 1, length]).reshape(shape)
+            };
+            blocks.map_or_else(|| wide.sum(shape), in_two_steps).retype(dtype)
+        })
+    }
+
+    /// The gradient of a norm layer's weight sums the columns of rows that another reduction passes over. That kernel
+    /// can sum blocks of rows on its way. This gives the number of blocks, their rows, and a row's length.
+    fn blocks_of_rows(&self, node: NodeId, kept: &[usize], is_for_gpu: bool) -> Option<[usize; 3]> {
+        let (shape, length) = (&self[node].shape, kept.iter().product::<usize>());
+        let first = kept.iter().position(|&size| size > 1).filter(|&first| shape[first..] == kept[first..])?;
+        let rows: usize = shape[..first].iter().product();
+        let reduces_rows = |other: &crate::Node| {
+            matches!(&other.source, Source::Reduce(reduction) if self[reduction.operands[0]].shape == *shape)
+                && (other.count(), &other.shape[..first]) == (rows, &shape[..first])
+        };
+        let suits = self[node].dtype.kind() == crate::Kind::Float && (64..=8192).contains(&length);
+        let blocks = if is_for_gpu { 512 } else { 64 };
+        let block = (8..=(rows / blocks).clamp(8, 64))
+            .rfind(|&block| rows.is_multiple_of(block) && rows >= blocks / 2 * block)?;
+        (suits && self.nodes().iter().any(reduces_rows)).then_some([rows / block, block, length])
     }
 
     /// An array of one element that stands for a value of `model` while a [`Combiner`] is written.
@@ -144,6 +176,10 @@ impl Graph {
     /// The steps of a combiner. The scalars that it uses are added to `operands`.
     fn formula_of(&self, combiner: Combiner<'_>, operands: &mut Vec<NodeId>) -> Result<Formula, Error> {
         let (mut formula, mut steps, width) = (Formula::default(), FxHashMap::default(), operands.len());
+        // A stand-in that has become an input was computed, because the combiner asked for its value.
+        if combiner.parameters.iter().any(|&node| !matches!(self[node].source, Source::View(..))) {
+            return Err(NOT_ELEMENTWISE);
+        }
         let (mut pending, mut needed) = (combiner.results.to_vec(), std::collections::BTreeSet::new());
         while let Some(node) = pending.pop() {
             if needed.insert(node) && !combiner.parameters.contains(&node) {
@@ -165,7 +201,7 @@ impl Graph {
                     Step::Apply(Op::Retype, earlier().collect())
                 }
                 (_, Source::Apply(op, _)) => Step::Apply(*op, earlier().collect()),
-                _ => return Err(Error::Combiner("may use only its arguments, numbers and elementwise operations")),
+                _ => return Err(NOT_ELEMENTWISE),
             };
             steps.insert(node, formula.steps.len() as u32);
             formula.steps.push((step, self[node].dtype));
@@ -204,7 +240,8 @@ impl Graph {
 /// One zero among the others stays a factor, so that second derivatives see it.
 fn product_of_others<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
     let is_zero = x.with(Op::Eq, 0.0);
-    let (nonzero, zero, count) = (is_zero.select(x.like(1.0), x), x.only_where(is_zero), is_zero.cast(x.dtype().part()));
+    let (nonzero, zero, count) =
+        (is_zero.select(x.like(1.0), x), x.only_where(is_zero), is_zero.cast(x.dtype().part()));
     let other_zeros = count.sum(kept) - count;
     let factor = other_zeros.with(Op::Eq, 0.0).select(x.like(1.0), zero.sum(kept) - zero);
     (nonzero.fold(Op::Mul, kept) / nonzero * factor).only_where(other_zeros.with(Op::Lt, 2.0))

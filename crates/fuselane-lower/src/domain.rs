@@ -69,6 +69,7 @@ impl Domain {
         order.sort_by_key(|&dim| {
             (
                 dim >= *kept,
+                dim + 1 == *kept && !piece.formula.accumulated.is_empty(),
                 std::cmp::Reverse(guide.map(|guide| guide.layout.strides[dim].unsigned_abs().wrapping_sub(1))),
             )
         });

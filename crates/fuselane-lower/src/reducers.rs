@@ -28,7 +28,9 @@ pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>)
         (_, false) => Number::UInt(dtype.limits().1 as u64),
     };
     let number = match (reducer, part) {
-        (Reducer::Fold(Op::Maximum) | Reducer::Winner(Op::Maximum) | Reducer::Exponentials | Reducer::Peak, 0) => extreme(true),
+        (Reducer::Fold(Op::Maximum) | Reducer::Winner(Op::Maximum) | Reducer::Exponentials | Reducer::Peak, 0) => {
+            extreme(true)
+        }
         (Reducer::Fold(Op::Minimum) | Reducer::Winner(_), _) => extreme(false),
         _ => Number::Int((*reducer == Reducer::Fold(Op::Mul)).into()),
     };
@@ -41,7 +43,12 @@ pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>)
 }
 
 /// `scalar` gives the numbers that a user's combiner has captured.
-pub fn merge<'b>(reducer: &Reducer, a: &Tuple<'b>, b: &Tuple<'b>, scalar: &dyn Fn(usize, Type) -> Val<'b>) -> Tuple<'b> {
+pub fn merge<'b>(
+    reducer: &Reducer,
+    a: &Tuple<'b>,
+    b: &Tuple<'b>,
+    scalar: &dyn Fn(usize, Type) -> Val<'b>,
+) -> Tuple<'b> {
     let (x, y) = (a[0], b[0]);
     let test = |op, operands: &[Element<'b>]| apply(op, operands, DType::Bool).value;
     match reducer {

@@ -101,7 +101,6 @@ pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'
     }
 }
 
-
 /// One walk over a row.
 pub struct Pass<'a, 'b> {
     formula: &'a Formula,
@@ -152,9 +151,7 @@ impl<'b> Pass<'_, 'b> {
 
     /// Whether the order of combining changes the result, through rounding.
     pub fn rounds(&self) -> bool {
-        self.combinations
-            .iter()
-            .any(|combination| reducers::rounds(&combination.0, self.types(combination)[0]))
+        self.combinations.iter().any(|combination| reducers::rounds(&combination.0, self.types(combination)[0]))
     }
 
     /// The state that has combined nothing, with the lanes of `like`.
@@ -175,7 +172,8 @@ impl<'b> Pass<'_, 'b> {
     pub fn merge(&self, earlier: &[Val<'b>], later: &[Val<'b>]) -> State<'b> {
         let pairs = self.unpack(earlier).into_iter().zip(self.unpack(later));
         self.pack(pairs.zip(&self.combinations).map(|((a, b), (reducer, operands))| {
-            let scalar = |captured: usize, ty| match self.formula.steps[operands[reducer.width() + captured] as usize].0 {
+            let scalar = |captured: usize, ty| match self.formula.steps[operands[reducer.width() + captured] as usize].0
+            {
                 Step::Scalar(scalar) => self.row.scalar(scalar, ty),
                 _ => unreachable!("a combiner captures only scalars"),
             };
@@ -189,7 +187,8 @@ impl<'b> Pass<'_, 'b> {
         let mut cache = self.cache.borrow_mut();
         let cached = |step: usize| -> Option<Element<'b>> { *cache.get(place?)?.get(step)? };
         let dtype_of = |step: u32| self.formula.steps[step as usize].1;
-        let shelf = self.shelved.and_then(|(step, first)| Some((step, first, lanes.shelf(working_type(dtype_of(step)))?)));
+        let shelf =
+            self.shelved.and_then(|(step, first)| Some((step, first, lanes.shelf(working_type(dtype_of(step)))?)));
         let from_shelf = |wanted: usize| {
             let (step, _, access) = shelf.filter(|&(step, first, _)| step as usize == wanted && first < self.number)?;
             Some(Element::new(dtype_of(step), lanes.builder().load(access, lanes.count())))
@@ -200,6 +199,9 @@ impl<'b> Pass<'_, 'b> {
         };
         let mut evaluation = Evaluation::new(self.formula, lanes, known);
         let operands = self.combinations.iter().flat_map(|(_, operands)| operands.iter().copied());
+        // All reads go out in the first pass, so that a later one does not wait for memory again.
+        let is_read = |&step: &u32| matches!(self.formula.steps[step as usize].0, Step::Read(_)) && place.is_some();
+        (0..self.formula.steps.len() as u32).filter(is_read).for_each(|read| _ = evaluation.element(read));
         evaluation.compute(operands.chain(self.stores.iter().map(|&(step, _)| step)));
         if let Some((step, _, access)) = shelf.filter(|&(_, first, _)| first == self.number) {
             lanes.builder().store(access, evaluation.element(step).value);

@@ -3,125 +3,24 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use fuselane::engine::Placement;
-use fuselane_graph::{Graph, NodeId, Strides};
+use fuselane_graph::Strides;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 use smallvec::SmallVec;
 
+use crate::derivative::{Backward, Derivative, Flags, Gradient, Question};
 use crate::errors::{GradientError, from_graph};
 use crate::gil::UnderGil;
 use crate::host::{Memory, memory_of};
 use crate::step::{Addresses, Located, Plan, Scalars};
 use crate::tree::Object;
 
-type Flags = SmallVec<[bool; 8]>;
-
 /// A part of `fuselane._libraries.autograd`.
 pub fn helper<'py>(py: Python<'py>, name: &Bound<'py, PyString>) -> PyResult<Object<'py>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     MODULE.get_or_try_init(py, || py.import("fuselane._libraries.autograd").map(Bound::unbind))?.bind(py).getattr(name)
-}
-
-/// The graph that gives some inputs' gradients from those of some outputs, which are its last inputs.
-struct Backward {
-    graph: Graph,
-    /// For each input of the forward graph.
-    gradients: Vec<Option<Gradient>>,
-    results: Vec<(NodeId, Placement)>,
-    is_used: Flags,
-}
-
-#[derive(Clone, Copy)]
-enum Gradient {
-    /// That of an output, as it is: this input of the backward graph.
-    Passed(usize),
-    Computed(usize),
-}
-
-impl Backward {
-    fn new(plan: &Plan, has_gradient: &[bool], is_wanted: &[bool]) -> Result<Self, fuselane_graph::Error> {
-        let mut graph = plan.program.graph().clone();
-        graph.silence();
-        let outputs = plan.program.results().iter().zip(has_gradient).filter(|(_, has)| **has);
-        let seed = |((node, _), _): (&(NodeId, Placement), _)| {
-            (*node, graph.input(graph[*node].dtype, &graph[*node].shape.clone()))
-        };
-        let seeds: Vec<_> = outputs.map(seed).collect();
-        let found = graph.vjp(&seeds, |input| is_wanted.get(input) == Some(&true))?;
-        let (mut gradients, mut results) = (Vec::new(), Vec::new());
-        for (input, found) in graph.inputs().to_vec().into_iter().zip(found).take(is_wanted.len()) {
-            gradients.push(match found.map(|node| (node, graph.inputs().iter().position(|&given| given == node))) {
-                None => None,
-                Some((_, Some(given))) => Some(Gradient::Passed(given)),
-                Some((node, None)) => {
-                    results.push((graph.fill(input, node)?, Placement::Natural));
-                    Some(Gradient::Computed(results.len() - 1))
-                }
-            });
-        }
-        let is_needed = graph.needed_by(results.iter().map(|&(node, _)| node));
-        let is_used = graph.inputs().iter().map(|input| is_needed[input.index()]).collect();
-        Ok(Self { graph, gradients, results, is_used })
-    }
-}
-
-/// What autograd needs to know of a plan, given which of its inputs require a gradient.
-pub struct Derivative {
-    is_source: Flags,
-    /// For each output.
-    pub is_active: Flags,
-    /// The inputs from which the backward pass recomputes.
-    pub is_saved: Flags,
-    /// By the outputs that have a gradient, and the inputs that want one.
-    backwards: RefCell<Vec<(Flags, Flags, Rc<Backward>)>>,
-}
-
-impl Derivative {
-    /// `None` if no output depends on a source.
-    pub fn of(plan: &Plan, is_source: Flags) -> Option<Rc<Self>> {
-        let known = plan.derivatives.borrow().iter().find(|known| known.is_source == is_source).cloned();
-        let derivative = known.unwrap_or_else(|| {
-            let mut nodes = Vec::new();
-            plan.program.graph().spread_activity(&mut nodes, |input| is_source[input]);
-            let is_active: Flags = plan.program.results().iter().map(|(node, _)| nodes[node.index()]).collect();
-            let mut derivative = Self {
-                is_saved: Flags::from_elem(true, is_source.len()),
-                is_source,
-                is_active,
-                backwards: RefCell::default(),
-            };
-            // A derivative that does not exist is an error only once it is asked for.
-            if let Ok(backward) = derivative.backward(plan, &derivative.is_active, &derivative.is_source) {
-                derivative.is_saved = backward.is_used[..derivative.is_source.len()].into();
-            }
-            let derivative = Rc::new(derivative);
-            plan.derivatives.borrow_mut().push(derivative.clone());
-            derivative
-        });
-        derivative.is_active.contains(&true).then_some(derivative)
-    }
-
-    fn backward(
-        &self,
-        plan: &Plan,
-        has_gradient: &[bool],
-        is_wanted: &[bool],
-    ) -> Result<Rc<Backward>, fuselane_graph::Error> {
-        const MOST_BACKWARDS: usize = 16;
-        let mut backwards = self.backwards.borrow_mut();
-        if let Some((.., known)) =
-            backwards.iter().find(|(has, wanted, _)| (&has[..], &wanted[..]) == (has_gradient, is_wanted))
-        {
-            return Ok(known.clone());
-        }
-        let backward = Rc::new(Backward::new(plan, has_gradient, is_wanted)?);
-        backwards.truncate(MOST_BACKWARDS);
-        backwards.push((has_gradient.into(), is_wanted.into(), backward.clone()));
-        Ok(backward)
-    }
 }
 
 struct Recorded {
@@ -181,7 +80,7 @@ pub fn forward<'py>(
     let mut outputs =
         plan.program.outputs()[..plan.targets()].iter().map(stand_in).collect::<PyResult<SmallVec<[_; 4]>>>()?;
     // SAFETY: the caller of `run` vouches for the addresses, and is still waiting: it takes them away before it returns.
-    unsafe { plan.run(py, &mut located, scalars, |(fresh, _)| outputs.push(fresh))? };
+    unsafe { derivative.forward(py, plan)?.run(py, &mut located, scalars, |(fresh, _)| outputs.push(fresh))? };
     addresses.replace(Some(located));
 
     let chosen = |objects: &mut dyn Iterator<Item = Object<'py>>, flags: &[bool], wanted: bool| {
@@ -196,7 +95,10 @@ pub fn forward<'py>(
     };
     context.setattr(intern!(py, "node"), node)?;
     context.setattr(intern!(py, "materialize_grads"), false)?;
-    context.setattr(intern!(py, "to_save"), chosen(&mut inputs.iter(), &derivative.is_saved, true)?)?;
+    let statistics = outputs.drain(derivative.is_active.len()..);
+    let is_saved: Flags =
+        derivative.is_saved.iter().copied().chain(derivative.statistics.iter().map(|_| true)).collect();
+    context.setattr(intern!(py, "to_save"), chosen(&mut inputs.iter().chain(statistics), &is_saved, true)?)?;
     if derivative.is_active.contains(&false) {
         context.call_method1(
             intern!(py, "mark_non_differentiable"),
@@ -242,8 +144,10 @@ pub fn backward<'py>(context: &Object<'py>, gradients: &Bound<'py, PyTuple>) -> 
     let needs: Vec<bool> = context.getattr(intern!(py, "needs_input_grad"))?.extract()?;
     let is_wanted: Flags =
         derivative.is_source.iter().zip(&needs[1..]).map(|(&is_source, &needs)| is_source && needs).collect();
+    let reads_statistics =
+        !derivative.statistics.is_empty() && !helper(py, intern!(py, "is_grad_enabled"))?.call0()?.is_truthy()?;
     let backward = derivative
-        .backward(plan, &has_gradient, &is_wanted)
+        .backward(plan, &Question { has_gradient: has_gradient.clone(), is_wanted, reads_statistics })
         .map_err(|error| GradientError::new_err(from_graph(error).value(py).to_string()))?;
 
     let mut saved = context.getattr(intern!(py, "saved_tensors"))?.cast_into::<PyTuple>()?.into_iter();
@@ -253,10 +157,8 @@ pub fn backward<'py>(context: &Object<'py>, gradients: &Bound<'py, PyTuple>) -> 
         .map(|&is_saved| is_saved.then(|| saved.next()).flatten().into_bound_py_any(py))
         .collect::<PyResult<_>>()?;
     let given = gradients.iter().zip(&has_gradient).filter(|(_, has)| **has).map(|(gradient, _)| gradient);
-    inputs.resize(
-        backward.graph.inputs().len() - has_gradient.iter().filter(|has| **has).count(),
-        py.None().into_bound(py),
-    );
+    let given: Vec<Object> = given.chain(saved.filter(|_| reads_statistics)).collect();
+    inputs.resize(backward.graph.inputs().len() - given.len(), py.None().into_bound(py));
     inputs.extend(given);
     let computed =
         if backward.results.is_empty() { Vec::new() } else { compute(&backward, plan, scalars, inputs.clone())? };

@@ -6,6 +6,7 @@
 
 mod autograd;
 mod breaks;
+mod derivative;
 mod dispatch;
 mod errors;
 mod fused;

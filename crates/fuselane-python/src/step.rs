@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::autograd::Derivative;
+use crate::derivative::Derivative;
 use crate::errors::from_engine;
 use crate::gil::UnderGil;
 use crate::host::{Allocator, Kind, Library, Place, Threads};

@@ -41,6 +41,11 @@ impl Drop for Traced {
 }
 
 impl Traced {
+    /// Whether it stands for one of NumPy's scalars, which are numbers too.
+    fn is_scalar(&self) -> PyResult<bool> {
+        Ok(self.trace.lock()?.values[self.value].is_scalar)
+    }
+
     #[allow(clippy::new_ret_no_self)]
     pub fn new<'py>(py: Python<'py>, trace: &SharedTrace, value: ValueId, source: Option<Py<Self>>) -> Outcome<'py> {
         let kind = trace.lock()?.values[value].place.kind;
@@ -165,7 +170,8 @@ methods! {
     unary: [
         __neg__ "operator" "neg", __pos__ "operator" "pos", __abs__ "operator" "abs", __invert__ "operator" "invert",
         __int__ "builtins" "int", __float__ "builtins" "float", __complex__ "builtins" "complex",
-        __index__ "operator" "index", __str__ "builtins" "str", __repr__ "builtins" "repr", __copy__ "copy" "copy"
+        __index__ "operator" "index", __str__ "builtins" "str", __repr__ "builtins" "repr", __copy__ "copy" "copy",
+        __trunc__ "math" "trunc"
     ],
 
     fn __pow__<'py>(this: &Bound<'py, Self>, other: &Object<'py>, _modulus: &Object<'py>) -> Outcome<'py> {
@@ -197,6 +203,9 @@ methods! {
 
     /// A tensor hashes by identity, so its proxy must hash like it. One that was still pending keeps its first hash.
     fn __hash__(this: &Bound<'_, Self>) -> PyResult<isize> {
+        if this.get().is_scalar()? {
+            return call!(this, "builtins", "hash", [this])?.extract();
+        }
         let object = this.get().trace.lock()?.object(this.get().value).map(|object| object.bind(this.py()).clone());
         let hash = object.map_or(Ok(this.as_ptr() as isize), |object| object.hash())?;
         Ok(*this.get().hash.get_or_init(|| hash))
@@ -231,6 +240,11 @@ methods! {
         call!(this, "builtins", "setattr", [this, name, value]).map(drop)
     }
 
+    #[pyo3(signature = (digits=None))]
+    fn __round__<'py>(this: &Bound<'py, Self>, digits: Option<Object<'py>>) -> Outcome<'py> {
+        call!(this, "builtins", "round", [this, digits.into_bound_py_any(this.py())?])
+    }
+
     fn __format__<'py>(this: &Bound<'py, Self>, specification: &Object<'py>) -> Outcome<'py> {
         call!(this, "builtins", "format", [this, specification])
     }
@@ -261,6 +275,7 @@ methods! {
             _ => match library.array_type(py).getattr_opt(name)? {
                 Some(member) if member.is_callable() => as_method(),
                 Some(_) => as_property(),
+                None if this.get().is_scalar()? && class_of(this, library)?.hasattr(name)? => as_property(),
                 None => {
                     // A tensor may carry attributes of its own, which no guard watches.
                     let object = trace.lock().map(|mut trace| {

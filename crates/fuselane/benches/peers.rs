@@ -43,6 +43,25 @@ fn sweep(name: &str, fused: fn(Expr, Expr) -> Expr, plain: impl Fn(f32, f32) -> 
     }
 }
 
+/// `fuse` has the built-in sum, and `map2_reduce` a combiner of its own.
+fn squared_distances() {
+    let function = fuselane::fuse(|[a, b]| (a - b).square().sum(..));
+    for count in [100, 10_000, 1_000_000, 100_000_000] {
+        let [a, b] = [0.37, 0.11].map(|step| Array1::from_shape_fn(count, |k| (step * k as f32).sin()));
+        let ([x, y], square) = ([&a, &b].map(|array| array.as_slice().unwrap()), |a: &f32, b: &f32| (a - b) * (a - b));
+        let own = || fuselane::map2_reduce(x, y, Some(0.0_f32), |a, b| (a - b).square(), |a, b| a + b).unwrap();
+        let exact: f64 = x.iter().zip(y).map(|(a, b)| f64::from(square(a, b))).sum();
+        assert!((f64::from(own()) / exact - 1.0).abs() < 1e-6);
+        let times = compare([
+            &mut || drop(black_box(function.call::<Vec<f32>>((x, y)))),
+            &mut || _ = black_box(own()),
+            &mut || _ = black_box(black_box(x).iter().zip(y).map(|(a, b)| square(a, b)).sum::<f32>()),
+            &mut || _ = black_box(Zip::from(&a).and(&b).par_fold(|| 0.0, |sum, a, b| sum + square(a, b), |a, b| a + b)),
+        ]);
+        row(&format!("sqdist {count}"), times);
+    }
+}
+
 fn main() {
     println!("Microseconds on {}.", Backend::cpu().unwrap());
     println!(
@@ -60,6 +79,7 @@ fn main() {
             if y.is_nan() { 0.0 } else { y.clamp(-2.0, 2.0) }
         },
     );
+    squared_distances();
 
     let (a, b) = (Array2::from_elem((8192, 4096), 1.0_f32), Array2::from_elem((4096, 8192), 2.0_f32));
     let add = fuselane::fuse(|[a, b]| a + b);

@@ -171,7 +171,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         });
 
         let tape = self.callee.tape;
-        let (mut graph, inputs, results) = replay(tape, parameters)?;
+        let (mut graph, inputs, results) = replay(tape, parameters, backend)?;
         check_count("results", results.len(), wanted.len())?;
         let mut placed = Vec::new();
         for (place, (node, (expected, shape, placement))) in results.into_iter().zip(wanted).enumerate() {
@@ -211,8 +211,8 @@ impl<A: Read, T: Write> Call<'_, A, T> {
         let (mut summary, mut parameters) = (Summary::default(), Details::default());
         self.visit_parameters(&mut summary);
         self.visit_parameters(&mut parameters);
-        let (graph, inputs, results) = replay(self.callee.tape, parameters)?;
         let backend = summary.backend(self.callee.cpu)?;
+        let (graph, inputs, results) = replay(self.callee.tape, parameters, backend)?;
         let results: Vec<_> = results.into_iter().map(|node| (node, Placement::Natural)).collect();
         summary.addresses.extend(results.iter().map(|_| 0));
         Program::new(backend, Dialect::default(), &graph, &inputs, &results)?.report(&summary.addresses)
@@ -220,7 +220,7 @@ impl<A: Read, T: Write> Call<'_, A, T> {
 }
 
 /// The graph of a tape for these parameters, its inputs' strides, and its results.
-fn replay(tape: &Tape, parameters: Details) -> Result<(Graph, Vec<Strides>, Vec<NodeId>)> {
+fn replay(tape: &Tape, parameters: Details, backend: Backend) -> Result<(Graph, Vec<Strides>, Vec<NodeId>)> {
     let (mut graph, mut inputs) = (Graph::default(), Vec::new());
     let operand = |(parameter, place)| match parameter {
         Detail::Array(layout) => {
@@ -230,7 +230,7 @@ fn replay(tape: &Tape, parameters: Details) -> Result<(Graph, Vec<Strides>, Vec<
         Detail::Number(number) => Operand::Argument(number, place),
     };
     let operands: Vec<Operand> = parameters.0.into_iter().zip(0..).map(operand).collect();
-    let results = tape.replay(&mut graph, &operands)?;
+    let results = tape.replay(&mut graph, &operands, matches!(backend, Backend::Cuda(_)))?;
     Ok((graph, inputs, results))
 }
 

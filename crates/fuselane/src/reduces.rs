@@ -32,7 +32,8 @@ pub fn reduce2<T: Element>(
     if let Some(identity) = identity.filter(|_| a.is_empty()) {
         return Ok(identity);
     }
-    let function = |[a]: [Expr; 1]| Expr::reduce_together([a, a], .., None, |a, b| [first(a[0], b[0]), second(a[1], b[1])]);
+    let function =
+        |[a]: [Expr; 1]| Expr::reduce_together([a, a], .., None, |a, b| [first(a[0], b[0]), second(a[1], b[1])]);
     let (first, second) = run(&[], function, a, Nothing, false).map(|pair: (Vec<T>, Vec<T>)| pair)?;
     Ok((first[0], second[0]))
 }

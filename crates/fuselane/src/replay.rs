@@ -22,7 +22,7 @@ fn node_of(graph: &mut Graph, operand: Operand) -> std::result::Result<NodeId, G
 impl Tape {
     /// Adds the operations to a graph that holds the parameters, and returns the results. A number among the
     /// parameters is named by its place, and the tape's constants follow.
-    pub fn replay(&self, graph: &mut Graph, parameters: &[Operand]) -> Result<Vec<NodeId>> {
+    pub fn replay(&self, graph: &mut Graph, parameters: &[Operand], is_for_gpu: bool) -> Result<Vec<NodeId>> {
         if self.has_stray {
             return Err(Error::StrayExpression);
         }
@@ -55,7 +55,7 @@ impl Tape {
                 taken + results.len(),
                 seeds.map_or(parameters.len(), |_| taken + results.len()),
             )?;
-            results = differentiate(graph, &parameters[..taken], &results, seeds.unwrap_or_default())?;
+            results = differentiate(graph, &parameters[..taken], &results, seeds.unwrap_or_default(), is_for_gpu)?;
             taken += seeds.map_or(0, <[_]>::len);
         }
         check_count("parameters", taken, parameters.len())?;
@@ -112,6 +112,7 @@ fn differentiate(
     parameters: &[Operand],
     results: &[NodeId],
     seeds: &[Operand],
+    is_for_gpu: bool,
 ) -> Result<Vec<NodeId>> {
     let arrays = parameters.iter().filter(|parameter| matches!(parameter, Operand::Node(_))).count();
     if !graph.silence().is_empty() {
@@ -121,7 +122,7 @@ fn differentiate(
     for (&result, &seed) in results.iter().zip(seeds) {
         pairs.push((result, node_of(graph, seed)?));
     }
-    let gradients = graph.vjp(&pairs, |input| input < arrays)?;
+    let gradients = graph.vjp(&pairs, |input| input < arrays, is_for_gpu)?;
     let inputs: Vec<NodeId> = graph.inputs()[..arrays].to_vec();
     let mut found = Vec::new();
     for (input, gradient) in

@@ -47,7 +47,8 @@ impl Entry {
             | Self::Bitcast(_, value)
             | Self::Power(value, _)
             | Self::Print(_, value)
-            | Self::StandIn(value) | Self::Clock(value) => std::slice::from_ref(value),
+            | Self::StandIn(value)
+            | Self::Clock(value) => std::slice::from_ref(value),
             Self::Arange(.., operands) | Self::Fill(operands) | Self::Random(_, operands) => operands,
             Self::Dropout(operands) => operands,
             Self::Rearrange(.., operands) | Self::Aggregate(.., operands) | Self::Combine(.., operands) => operands,
@@ -149,7 +150,9 @@ impl Tape {
                 Entry::Rearrange(kind, ref parameters, ref operands) => {
                     (11, kind as u64 | (parameters.len() as u64) << 8 | (operands.len() as u64) << 28)
                 }
-                Entry::Aggregate((aggregate, _), _, ref operands) => (12, pair(aggregate as u32, operands.len() as u32)),
+                Entry::Aggregate((aggregate, _), _, ref operands) => {
+                    (12, pair(aggregate as u32, operands.len() as u32))
+                }
                 Entry::StandIn(_) => (13, 0),
                 Entry::Combine(part, _, ref operands) => (14, pair(part as u32, operands.len() as u32)),
             };

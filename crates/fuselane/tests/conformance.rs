@@ -1,7 +1,7 @@
 //! The Rust API on every back end, against plain Rust arithmetic.
 
 use fuselane::ndarray::{Array, Array2, ArrayD, Axis, IxDyn, Slice, Zip, array, concatenate, s};
-use fuselane::{Backend, Complex, DeviceBuffer, Error, Expr, Function, bf16, f16, fuse};
+use fuselane::{Backend, Complex, DeviceBuffer, Error, Expr, Function, Keep, bf16, f16, fuse};
 use proptest::prelude::*;
 
 /// The function on each host back end that this machine has.
@@ -163,6 +163,65 @@ fn first_and_second_derivatives() -> fuselane::Result<()> {
 }
 
 #[test]
+fn reductions_agree_with_ndarray() -> fuselane::Result<()> {
+    let x = Array2::from_shape_fn((70, 300), |(row, column)| ((row * 37 + column * 101) % 257) as f64 / 64.0);
+    let exponentials = x.exp();
+    let softmax = &exponentials / &exponentials.sum_axis(Axis(1)).insert_axis(Axis(1));
+    let place = |row: &[f64]| row.iter().position(|value| row.iter().all(|other| other <= value)).unwrap() as i64;
+    let places: Vec<i64> = x.as_slice().unwrap().chunks(300).map(place).collect();
+    let make = || fuse(|[x]| (x.sum(0), x.argmax(-1), x.softmax(1), x.var(Keep([0, 1]), 1.0)));
+    for function in everywhere(make) {
+        let results: (Vec<f64>, Vec<i64>, Array2<f64>, Array2<f64>) = function.call(&x)?;
+        assert_eq!((&results.0, &results.1), (&x.sum_axis(Axis(0)).to_vec(), &places));
+        assert!((results.2 - &softmax).iter().all(|error| error.abs() < 1e-16));
+        assert!((results.3[(0, 0)] - x.var(1.0)).abs() < 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
+fn norm_layers_and_losses_by_hand() -> fuselane::Result<()> {
+    let (x, labels) = (array![[1.0, 3.0], [5.0, 5.0]], [0, 1]);
+    let layers = fuse(|[x]| {
+        [
+            x.layer_norm(-1, 3),
+            x.rms_norm(-1, 11),
+            x.batch_norm(None, None, 0),
+            x.group_norm(1, None, 3),
+            x.normalize(1, 1.0, 0),
+        ]
+    });
+    type Values = Vec<f64>;
+    let (layer, rms, batch, group, unit): (Values, Values, Values, Values, Values) = layers.call(&x)?;
+    assert_eq!(
+        (&layer, &batch, &unit),
+        (&vec![-0.5, 0.5, 0.0, 0.0], &vec![-1.0, -1.0, 1.0, 1.0], &vec![0.25, 0.75, 0.5, 0.5])
+    );
+    assert_eq!((&rms[..2], group), (&[0.25, 0.75][..], layer));
+    let loss = fuse(|[x, labels]| x.cross_entropy(labels, None, 0.0));
+    assert_eq!(loss.call::<Vec<f64>>((&x, &labels))?[1], 2_f64.ln());
+    assert_eq!(loss.vjp().call::<Vec<f64>>((&x, &labels, &[0.0, 1.0]))?[2..], [0.5, -0.5]);
+    Ok(())
+}
+
+#[test]
+fn the_reduce_family() -> fuselane::Result<()> {
+    for length in [1, 15, 33, 1000, 100_003] {
+        let x: Vec<i64> = (1..=length).collect();
+        let ((low, high), cap) = (fuselane::reduce2(&x, None, Expr::minimum, Expr::maximum)?, length * 7);
+        assert_eq!((low, high, fuselane::reduce(&x, None, |a, b| a ^ b)?), (1, length, x.iter().fold(0, |a, b| a ^ b)));
+        let capped = fuselane::map_reduce::<i64>(&x, None, |x| x * 2, |a, b| (a + b).minimum(cap))?;
+        assert_eq!(capped, if length == 1 { 2 } else { cap });
+        let cubes = fuselane::map3_reduce(&x, &x, &x, Some(0), |a, b, c| a * b * c % 1000, |a, b| a + b)?;
+        assert_eq!(x.iter().map(|x| x.pow(3) % 1000).sum::<i64>(), cubes);
+    }
+    assert_eq!(fuselane::reduce(&[], Some(1.0), |a, b| a * b)?, 1.0);
+    let message = fuselane::reduce::<f32>(&[], None, |a, b| a * b).unwrap_err().to_string();
+    assert!(message.contains("of no elements"), "{message}");
+    Ok(())
+}
+
+#[test]
 fn interleaved_views_of_one_array() {
     for function in everywhere(|| fuse(|[x, y]| x + y)) {
         let mut array = Array2::from_shape_fn((50, 2), |(row, column)| (row * 10 + column) as i32);
@@ -212,6 +271,7 @@ fn bad_calls_are_errors_and_write_nothing() {
         (fuselane::map_in_place(&mut out, Expr::silu), "`silu` is not defined for int32"),
         (fuselane::map_in_place(&mut out, |x| x.reshape(&[2, -1])), "[2, -1]"),
         (fuselane::map_in_place(&mut out, |x| x.flip(1)), "dimension 1"),
+        (fuselane::map_in_place(&mut out, |x| x.sum(2)), "cannot reduce dimension 2"),
         (add.vjp().call_into((&[1, 2, 3], 1), &mut out), "parameters"),
         (fuselane::map_in_place(&mut out, |x| x + stray.unwrap()), "outside the closure that made it"),
     ];

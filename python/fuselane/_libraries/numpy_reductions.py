@@ -38,7 +38,9 @@ METHODS: dict[str, Adapter] = {
 FUNCTIONS: dict[str, Adapter] = {
     **{name: _plain(name) for name in ("amax", "amin", "count_nonzero")},
     **{f"nan{name}": _accumulating(name, without_nans) for name in ("sum", "mean")},
-    "ptp": lambda a, axis=None, *, keepdims=False: reduced("amax", a, axis, keepdims) - reduced("amin", a, axis, keepdims),
+    "ptp": lambda a, axis=None, *, keepdims=False: (
+        reduced("amax", a, axis, keepdims) - reduced("amin", a, axis, keepdims)
+    ),
 }
 LINALG: dict[str, Adapter] = {
     "norm": _norm,

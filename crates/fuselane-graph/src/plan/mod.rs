@@ -11,7 +11,7 @@ use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Formula, Graph, Layout, NodeId, Shape, Source, Strides};
+use crate::{Formula, Graph, Kind, Layout, NodeId, Op, Reducer, Shape, Source, Strides};
 use piece::{Frame, Root, cut_up};
 use walk::Context;
 
@@ -97,7 +97,8 @@ pub struct PlannedKernel {
 /// The kernels that compute `results`, in order. `arrays` holds the layouts of the inputs and the results, and gets
 /// those of the temporaries. `natural` is from [`natural_strides`](crate::natural_strides).
 pub fn plan(graph: &Graph, results: &[NodeId], arrays: &mut Vec<Layout>, natural: &[Strides]) -> Vec<PlannedKernel> {
-    let mut planner = Planner { graph, natural, arrays, groups: Vec::new(), homes: FxHashMap::default() };
+    let mut planner =
+        Planner { graph, natural, given: arrays.len(), arrays, groups: Vec::new(), homes: FxHashMap::default() };
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
     let effects: Vec<NodeId> = graph.effects().filter(|&node| graph[node].count() > 0).collect();
@@ -148,6 +149,8 @@ struct Planner<'a> {
     graph: &'a Graph,
     natural: &'a [Strides],
     arrays: &'a mut Vec<Layout>,
+    /// The arrays that are no temporaries.
+    given: usize,
     groups: Vec<Group>,
     /// The group and the array of each stored node.
     homes: FxHashMap<NodeId, (usize, usize)>,
@@ -192,6 +195,9 @@ impl Planner<'_> {
     }
 
     fn try_to_place(&mut self, roots: &[Root]) -> Result<usize, (NodeId, Reason)> {
+        if let Some(group) = self.place_across(roots[0]) {
+            return Ok(group);
+        }
         let graph = self.graph;
         let (leader, after) = self.survey(roots);
         let frame_of = |leader: Option<NodeId>| leader.map(|leader| Frame::of(graph, self.natural, leader));
@@ -222,14 +228,40 @@ impl Planner<'_> {
             let group = &self.groups[number];
             let (roots, leader) = ([&group.roots[..], roots].concat(), group.leader.or(leader));
             if let Ok(kernel) = self.kernel(number, &roots, leader) {
-                let stores = std::mem::take(&mut self.groups[number].kernel.stores);
-                self.groups[number] = Group { roots, leader, kernel: PlannedKernel { stores, ..kernel } };
-                return Ok(number);
+                return Ok(self.renew(number, roots, leader, kernel));
             }
         }
         let kernel = self.kernel(self.groups.len(), roots, leader)?;
         self.groups.push(Group { roots: roots.to_vec(), leader, kernel });
         Ok(self.groups.len() - 1)
+    }
+
+    /// Lets the kernel that reduces some rows also take a temporary that sums blocks of them.
+    fn place_across(&mut self, Root { node, array }: Root) -> Option<usize> {
+        let (graph, array) = (self.graph, array.filter(|&array| array >= self.given)?);
+        let Source::Reduce(sum) = &graph[node].source else { return None };
+        if sum.reducer != Reducer::Fold(Op::Add) || graph[node].dtype.kind() != Kind::Float {
+            return None;
+        }
+        let (terms, own) = (Root { node: sum.operands[0], array: Some(array) }, Frame::of(graph, self.natural, node));
+        let crossed =
+            |number: usize| Some((number, own.crosses(&Frame::of(graph, self.natural, self.groups[number].leader?))?));
+        let (number, extents) = (self.survey(&[terms]).1.unwrap_or(0)..self.groups.len()).rev().find_map(crossed)?;
+        let group = &self.groups[number];
+        if graph[terms.node].shape[..] != extents || group.roots.len() >= MAX_RESULTS {
+            return None;
+        }
+        // The rows of a block then share their place in the array.
+        self.arrays[array].strides[1] = 0;
+        let (roots, leader) = ([&group.roots[..], &[terms]].concat(), group.leader);
+        let kernel = self.kernel(number, &roots, leader).ok()?;
+        Some(self.renew(number, roots, leader, kernel))
+    }
+
+    fn renew(&mut self, number: usize, roots: Vec<Root>, leader: Option<NodeId>, kernel: PlannedKernel) -> usize {
+        let stores = std::mem::take(&mut self.groups[number].kernel.stores);
+        self.groups[number] = Group { roots, leader, kernel: PlannedKernel { stores, ..kernel } };
+        number
     }
 
     /// The kernel that computes `roots` in the place of group `number`.
@@ -238,6 +270,13 @@ impl Planner<'_> {
         let stored = |node| self.homes.get(&node).filter(|&&(group, _)| group < number).map(|&(_, array)| array);
         let pieces =
             cut_up(&Context { graph, arrays: self.arrays, frame: frame.as_ref(), roots, stored: &stored }, leader)?;
+        // The schedules sum rows only in one piece of blocks, rows and columns.
+        let is_crossed =
+            |root: &Root| root.array.is_some_and(|array| self.arrays[array].count() < graph[root.node].count());
+        let is_plain = matches!(&pieces[..], [piece] if (piece.extents.len(), piece.kept) == (3, 2));
+        if let Some(root) = roots.iter().find(|root| is_crossed(root) && !is_plain) {
+            return Err((root.node, Reason::Rearrangement));
+        }
         let largest = leader.map_or(roots[0].node, |leader| graph[leader].source.operands()[0]);
         Ok(PlannedKernel { shape: graph[largest].shape.clone(), pieces, stores: Vec::new() })
     }

@@ -50,6 +50,13 @@ impl Frame {
         Self { runs, is_along, is_long: length > if is_along { LONGEST_ROW } else { LONGEST_COLUMN } }
     }
 
+    /// If this sums the columns of blocks of short rows that `other` reduces: the blocks, their rows, and the columns.
+    pub fn crosses(&self, other: &Self) -> Option<[usize; 3]> {
+        let [(blocks, false), (rows, true), (length, false)] = self.runs[..] else { return None };
+        let suits = other.is_along && rows <= 64 && blocks >= 32 && (64..=8192).contains(&length);
+        (suits && other.runs == [(blocks * rows, false), (length, true)]).then_some([blocks, rows, length])
+    }
+
     /// The elements of a row.
     pub fn length(&self) -> usize {
         self.runs.iter().filter(|run| run.1).map(|run| run.0).product()

@@ -242,6 +242,8 @@ impl Walk<'_> {
                 .iter()
                 .map(|operand| operand.layout.strides[*kept..].iter().all(|&stride| stride == 0))
                 .collect();
+            let is_shared = |&result: &usize| *kept > 0 && operands[result].layout.strides[kept - 1] == 0;
+            formula.accumulated = (reads..operands.len()).filter(is_shared).collect();
             if let Some(step) = reused_reduction(&formula, reads).filter(|_| frame.is_long) {
                 return Err(Obstacle::Store(nodes[step], Reason::LongRows));
             }

@@ -4,7 +4,7 @@ use fuselane_graph::{DType, Formula};
 use fuselane_ir::{Access, Builder, Cell, Pattern, Scalar, Space, Type, Val};
 
 use super::{Class, Route};
-use crate::element::{Stored, cell};
+use crate::element::{Element, Stored, cell};
 use crate::evaluate::Lanes;
 
 const LINE: usize = 64;
@@ -64,8 +64,14 @@ impl<'b> Tile<'b> {
     /// A row, for `lanes` columns at a time. It reads the operands that are the same all along it.
     pub fn row(&self, row: Val<'b>, lanes: u16) -> Row<'_, 'b> {
         let start = |operand| row * self.integer(word::pitch(operand)) + self.integer(word::address(operand));
-        let mut row =
-            Row { tile: self, starts: (0..self.types.len()).map(start).collect(), lanes, repeated: Vec::new(), shelf: None };
+        let mut row = Row {
+            tile: self,
+            number: row,
+            starts: (0..self.types.len()).map(start).collect(),
+            lanes,
+            repeated: Vec::new(),
+            shelf: None,
+        };
         let load = |read: usize| {
             Stored::load(
                 self.types[read],
@@ -97,6 +103,7 @@ impl<'b> Tile<'b> {
 
 pub struct Row<'t, 'b> {
     tile: &'t Tile<'b>,
+    number: Val<'b>,
     /// The address of each operand's first element.
     starts: Vec<Val<'b>>,
     lanes: u16,
@@ -190,7 +197,14 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
     }
 
     fn write(&self, operand: usize, value: Stored<'b>) {
-        value.store(self.access(operand));
+        let Row { tile, number, lanes, .. } = *self.row;
+        if !tile.formula.accumulated.contains(&operand) {
+            return value.store(self.access(operand));
+        }
+        let [term, sum] =
+            [value, self.read(operand)].map(|stored| Element::from_stored(tile.types[operand], stored).value);
+        self.builder()
+            .store(self.access(operand), number.convert(Scalar::I32).splat(lanes).eq(0).select(term, sum + term));
     }
 
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {

@@ -181,6 +181,7 @@ impl Tiling {
         let mut tiling = Self::routed(domain.clone(), schedule, kept - 1..kept, kept..rank);
         let length = tiling.fill(kept..rank, if is_partial { DENSE_CHUNK } else { usize::MAX });
         let rows = match tiling.staged_sizes().next() {
+            _ if !stage.formula.accumulated.is_empty() => usize::MAX,
             // Rows that share cache lines are staged together.
             Some(_) if !tiling.domain.is_along => SHORT_ROW,
             Some(_) => STAGED_ONCE_TILE / length,

@@ -43,7 +43,10 @@ pub(super) struct Rows {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Schedule {
-    Flat,
+    Flat {
+        /// Each group stays within one row.
+        is_by_rows: bool,
+    },
     /// Each group handles a square of the last two dimensions, with this side.
     Tiled(u8),
     Rows(Rows),

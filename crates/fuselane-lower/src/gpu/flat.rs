@@ -6,7 +6,7 @@ use super::class::{GROUP_SIZE, Word};
 use super::indexing::{Indexer, Position};
 use crate::evaluate::evaluate;
 
-pub fn build<'b>(indexer: &Indexer<'b>) {
+pub fn build<'b>(indexer: &Indexer<'b>, is_by_rows: bool) {
     let (builder, class) = (indexer.builder, indexer.class);
     let (group, worker) = (indexer.index(indexer.group), indexer.index(builder.worker()));
     let (count, lane) = (indexer.word(Word::Count), indexer.index(builder.iota(class.lanes)));
@@ -17,7 +17,12 @@ pub fn build<'b>(indexer: &Indexer<'b>) {
         mask,
         ..indexer.at(number.lanes(), indexer.digits(number, 0..class.rank))
     };
-    if !class.is_packed {
+    if is_by_rows {
+        let (mut coordinates, last) = (indexer.digits(group, 0..class.rank), class.rank - 1);
+        coordinates[last] = coordinates[last] * (threads * lanes) + worker + lane * threads;
+        let mask = Some(coordinates[last].lt(indexer.word(Word::Extent(last))));
+        return compute(Position { mask, ..indexer.at(class.lanes, coordinates) });
+    } else if !class.is_packed {
         let number = group * (threads * lanes) + worker + lane * threads;
         return compute(each_lane_alone(number, Some(number.lt(count))));
     }

@@ -7,7 +7,7 @@ use fuselane_graph::{DType, Formula};
 use fuselane_ir::{Access, Builder, Field, Pattern, Scalar, Type, Val};
 
 use super::class::{Class, Stride, Word};
-use crate::element::{Stored, cell};
+use crate::element::{Element, Stored, cell};
 use crate::evaluate::Lanes;
 
 pub struct Indexer<'b> {
@@ -72,6 +72,7 @@ impl<'b> Indexer<'b> {
             chunk: None,
             mask: None,
             stores_if: None,
+            terms: None,
             fetched: Vec::new(),
         }
     }
@@ -92,6 +93,8 @@ pub struct Position<'i, 'b> {
     pub mask: Option<Val<'b>>,
     /// A further mask for the writes alone.
     pub stores_if: Option<Val<'b>>,
+    /// Takes what is written to the formula's accumulated results.
+    pub terms: Option<&'i RefCell<Vec<Val<'b>>>>,
     /// The reads that have gone out already.
     pub fetched: Vec<Option<Stored<'b>>>,
 }
@@ -173,6 +176,9 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
     }
 
     fn write(&self, operand: usize, value: Stored<'b>) {
+        if let Some(terms) = self.terms.filter(|_| self.indexer.formula.accumulated.contains(&operand)) {
+            return terms.borrow_mut().push(Element::from_stored(self.indexer.types[operand], value).value);
+        }
         let access = self.access(operand);
         value.store(Access { mask: access.mask.into_iter().chain(self.stores_if).reduce(|a, b| a & b), ..access });
     }

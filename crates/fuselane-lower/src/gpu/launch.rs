@@ -15,6 +15,8 @@ const FEW_LANES: usize = 4;
 const SHARED_BYTES: usize = 40 << 10;
 /// Narrower than this, most of a tile would be idle.
 const LEAST_TILED_EXTENT: usize = 16;
+/// From this length up, rows fill their last group well enough.
+const LEAST_CUT_ROW: usize = 8192;
 const WARP: usize = 32;
 /// Up to this length, one thread takes a whole row.
 const SHORT_ROW: usize = 8;
@@ -71,7 +73,7 @@ impl Launch {
         let tile_side = (is_alone && transposed.gather_transposed()).then(|| tile_side(&transposed)).flatten();
         let domain = if tile_side.is_some() { transposed } else { stage.domain.clone() };
         let last = domain.rank() - 1;
-        let lanes = if tile_side.is_some() { FEW_LANES } else { vector_lanes(&domain, last) };
+        let lanes = if tile_side.is_some() { FEW_LANES } else { vector_lanes(&domain, last, &[]) };
         let first_run = last - usize::from(tile_side.is_some());
         let has_whole_rows = last == 0 || domain.extents[first_run..].iter().all(|extent| extent.is_multiple_of(lanes));
 
@@ -87,7 +89,10 @@ impl Launch {
             Reach { is_transposed, ..reach(walk, alignments[operand], lanes, run, is_dense) }
         };
         let operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
-        let is_packed = operands[domain.reads..].iter().all(|result| result.is_aligned);
+        // What is the same all along a long row is better worked out once for a thread than for each of its lanes.
+        let repeats = domain.operands.iter().any(|walk| walk.strides[last] == 0);
+        let is_by_rows = tile_side.is_none() && !has_whole_rows && repeats && domain.extents[last] >= LEAST_CUT_ROW;
+        let is_packed = !is_by_rows && operands[domain.reads..].iter().all(|result| result.is_aligned);
         let lanes = if is_packed { lanes } else { FEW_LANES };
 
         let mut radices = domain.extents.clone();
@@ -96,10 +101,14 @@ impl Launch {
                 radices[last - 1..].iter_mut().for_each(|radix| *radix = radix.div_ceil(side.into()));
                 radices.iter().product()
             }
+            None if is_by_rows => {
+                radices[last] = radices[last].div_ceil(lanes * GROUP_SIZE as usize);
+                radices.iter().product()
+            }
             None => domain.count().div_ceil(lanes * GROUP_SIZE as usize),
         };
         let (schedule, needs_wide_index) =
-            (tile_side.map_or(Schedule::Flat, Schedule::Tiled), needs_wide_index(&domain));
+            (tile_side.map_or(Schedule::Flat { is_by_rows }, Schedule::Tiled), needs_wide_index(&domain));
         let class = Class {
             schedule,
             rank: last + 1,
@@ -113,10 +122,11 @@ impl Launch {
     }
 
     /// The order of combining follows from the shape and the types, and never from the alignment.
-    fn of_rows(&Stage { ref domain, is_partial, .. }: &Stage, alignments: &[usize]) -> Self {
-        let (is_along, kept, count) = (goes_along(domain), domain.kept, domain.count() / domain.length());
+    fn of_rows(&Stage { ref domain, ref formula, is_partial, .. }: &Stage, alignments: &[usize]) -> Self {
+        let (is_along, kept, accumulates) = (goes_along(domain), domain.kept, !formula.accumulated.is_empty());
+        let count = if accumulates { domain.extents[0] } else { domain.count() / domain.length() };
         let run = if is_along { domain.rank() - 1 } else { kept - 1 };
-        let lanes = vector_lanes(domain, run).min(8);
+        let lanes = vector_lanes(domain, run, &formula.accumulated).min(8);
         let is_packed = domain.extents[run].is_multiple_of(lanes) && (is_along || !domain.is_along);
         let lanes = match is_packed {
             true => lanes,
@@ -126,8 +136,9 @@ impl Launch {
         let length = if is_partial { chunk_length(domain) } else { domain.length() };
         let (threads, visits) = if is_along {
             let vectors = length.div_ceil(lanes);
-            let threads =
-                vectors.min(WARP).max(vectors.div_ceil(MOST_VISITS)).next_power_of_two().min(MOST_ROW_THREADS);
+            // Sums over rows take the registers that more visits would.
+            let busy = vectors.div_ceil(if accumulates { 2 } else { MOST_VISITS });
+            let threads = vectors.min(WARP).max(busy).next_power_of_two().min(MOST_ROW_THREADS);
             (threads, vectors.div_ceil(threads))
         } else {
             let side_by_side = count.div_ceil(lanes).min(WARP).next_power_of_two();
@@ -185,8 +196,9 @@ impl Launch {
 }
 
 /// The elements in a vector of the widest array that moves along `run`.
-fn vector_lanes(domain: &Domain, run: usize) -> usize {
-    let moving = domain.operands.iter().filter(|walk| walk.strides[run] != 0 && !walk.is_counter());
+fn vector_lanes(domain: &Domain, run: usize, ignored: &[usize]) -> usize {
+    let counted = domain.operands.iter().enumerate().filter(|(operand, _)| !ignored.contains(operand));
+    let moving = counted.map(|(_, walk)| walk).filter(|walk| walk.strides[run] != 0 && !walk.is_counter());
     (VECTOR_BYTES / moving.map(Walk::size).max().unwrap_or(4)).min(MOST_LANES)
 }
 

@@ -37,7 +37,7 @@ pub fn kernel(pieces: &[(Formula, Class)]) -> (Kernel, Vec<(usize, Word)>) {
         let is_own = (pieces.len() > 1).then(|| (builder.group() - word(Word::FirstGroup), word(Word::Groups)));
         indexer.group = is_own.map_or(indexer.group, |(group, _)| group);
         let build = || match class.schedule {
-            Schedule::Flat => flat::build(&indexer),
+            Schedule::Flat { is_by_rows } => flat::build(&indexer, is_by_rows),
             Schedule::Tiled(side) => tiled::build(&indexer, side.into()),
             Schedule::Rows(rows) => reduce::build(&indexer, rows),
         };

@@ -1,77 +1,137 @@
 //! Threads share the rows of a reduction, and join their results by shuffles and through shared memory.
 
+use std::cell::RefCell;
+
 use fuselane_ir::{Access, Cell, Pattern, Space, Val};
 
 use super::class::{Rows, Word};
 use super::indexing::{Indexer, Position};
+use crate::element::working_type;
+use crate::evaluate::Lanes;
 use crate::reduction::{Pass, State, reduce};
 
 const WARP_BITS: u32 = 5;
 /// The visits of one turn of a loop, whose reads go out together.
 const VISITS_AT_ONCE: i64 = 4;
 
+/// A thread's part in the rows of its group.
+struct Share<'i, 'b> {
+    indexer: &'i Indexer<'b>,
+    rows: Rows,
+    /// The coordinates of its rows.
+    outer: Vec<Val<'b>>,
+    /// Idle threads repeat the last row and store nothing. The assembler would hold back loads that have a mask.
+    exists: Val<'b>,
+    /// Its number among the threads of a row.
+    member: Val<'b>,
+    chunk: Option<Val<'b>>,
+    /// The columns of its group.
+    start: Val<'b>,
+    end: Val<'b>,
+    /// Its columns within a visit, and the columns from one visit to the next.
+    own: Val<'b>,
+    stride: i64,
+}
+
 pub fn build<'b>(indexer: &Indexer<'b>, rows: Rows) {
-    let (builder, class, Rows { kept, is_along, .. }) = (indexer.builder, indexer.class, rows);
-    let (threads, teams) = (i64::from(rows.threads), i64::from(class.group_size() / rows.threads));
-    let (lanes, lane, worker) =
-        (i64::from(class.lanes), indexer.index(builder.iota(class.lanes)), indexer.index(builder.worker()));
-    let split = |inner: i64| (worker >> i64::from(inner.ilog2()), worker & (inner - 1));
-    let (team, member) = if is_along { split(threads) } else { (split(teams).1, split(teams).0) };
-    // The first of a thread's lanes, or each of them, among `count` threads.
-    let spread = |thread: Val<'b>, count: i64| if class.is_packed { thread * lanes } else { thread + lane * count };
-
-    let (mut block, mut chunk) = (indexer.index(indexer.group), None);
-    if rows.is_partial {
-        let digits = indexer.digits(block, class.rank - 1..class.rank + 1);
-        (block, chunk) = (digits[usize::from(!is_along)], Some(digits[usize::from(is_along)]));
-    }
-    let start = chunk.map_or(block.like(0), |chunk| chunk * indexer.word(Word::Chunk));
-    let end = chunk
-        .map_or(indexer.word(Word::Length), |_| (start + indexer.word(Word::Chunk)).min(indexer.word(Word::Length)));
-    let row = if is_along { block * teams + team } else { block * (teams * lanes) + spread(team, teams) };
-    // Idle threads repeat the last row and store nothing. The assembler would hold back loads that have a mask.
-    let last = indexer.word(Word::Count) - if class.is_packed && !is_along { lanes } else { 1 };
-    let (exists, outer) = (row.le(last), indexer.digits(row.min(last), 0..kept));
-    let run = class.is_packed.then_some(if is_along { class.rank - 1 } else { kept - 1 });
-    let whole = Position {
-        run: run.filter(|_| !is_along),
-        chunk,
-        stores_if: Some(exists & member.eq(0)),
-        ..indexer.at(if is_along { 1 } else { class.lanes }, outer.clone())
+    let (share, accumulated) = (Share::new(indexer, rows), &indexer.formula.accumulated);
+    let Some(visits) = rows.visits.filter(|_| !accumulated.is_empty()).map(i64::from) else {
+        return share.reduce_rows(None);
     };
-
-    let (own, stride) = if is_along { (spread(member, threads), threads * lanes) } else { (member, threads) };
-    reduce(indexer.formula, &whole, |pass| {
-        // The first `whole` of the visits lie within the row.
-        let visit = |first: Val<'b>, count: i64, whole: i64, state: &[Val<'b>]| {
-            let position = |number: i64| {
-                let column = first + own + number * stride;
-                let coordinates = [outer.clone(), indexer.digits(column, kept..class.rank)].concat();
-                let (mask, stores_if) = ((number >= whole).then(|| column.lt(end)), Some(exists));
-                let position = Position { run, mask, stores_if, ..indexer.at(class.lanes, coordinates) };
-                position.fetching(|read| !indexer.formula.is_per_row[read])
-            };
-            let positions: Vec<_> = (0..count).map(position).collect();
-            let places = positions.iter().enumerate().map(|(place, position)| (rows.visits.map(|_| place), position));
-            places.fold(state.to_vec(), |state, (place, position)| pass.visit(position, place, &state))
-        };
-        let identity = pass.identity(lane);
-        let mut state = match rows.visits.map(i64::from) {
-            Some(count) => visit(start, count, if rows.is_partial { 0 } else { count - 1 }, &identity),
-            None => {
-                let (step, count) = (VISITS_AT_ONCE * stride, VISITS_AT_ONCE);
-                let turn = |first, total: &[Val<'b>]| pass.merge(total, &visit(first, count, count, &[]));
-                let done = builder.fold(start, end - (step - 1), step, &identity, turn);
-                builder.fold(done[0], end, step, &done[1..], |first, total| visit(first, count, 0, total)).split_off(1)
-            }
-        };
-        while is_along && state.first().is_some_and(|part| part.lanes() > 1) {
-            let [even, odd] = [0, 1].map(|first| state.iter().map(|part| part.alternate(first)).collect::<State>());
-            state = pass.merge(&even, &odd);
-        }
-        let lowest = if is_along { 0 } else { teams.ilog2() };
-        join_threads(pass, state, lowest..lowest + threads.ilog2(), class.group_size())
+    // The threads take a block's rows in turn, and keep the sums of their columns in registers.
+    let places = || (0..visits).flat_map(|visit| accumulated.iter().map(move |&operand| (visit, operand)));
+    let (lane, zero) = (indexer.builder.iota(indexer.class.lanes), share.start);
+    let zeros: State = places().map(|(_, operand)| lane.number(0, working_type(indexer.types[operand]))).collect();
+    let sums = indexer.builder.fold(zero, indexer.word(Word::Extent(1)), 1, &zeros, |row, sums| {
+        let terms = RefCell::default();
+        Share { outer: vec![share.outer[0], row], ..share }.reduce_rows(Some(&terms));
+        sums.iter().zip(terms.take()).map(|(&sum, term)| sum + term).collect()
     });
+    for ((visit, operand), &sum) in places().zip(&sums[1..]) {
+        share.position(zero, visit, true).write(operand, sum.into());
+    }
+}
+
+impl<'i, 'b> Share<'i, 'b> {
+    fn new(indexer: &'i Indexer<'b>, rows: Rows) -> Self {
+        let (builder, class, Rows { kept, is_along, .. }) = (indexer.builder, indexer.class, rows);
+        let (threads, teams) = (i64::from(rows.threads), i64::from(class.group_size() / rows.threads));
+        let (lanes, lane, worker) =
+            (i64::from(class.lanes), indexer.index(builder.iota(class.lanes)), indexer.index(builder.worker()));
+        let split = |inner: i64| (worker >> i64::from(inner.ilog2()), worker & (inner - 1));
+        let (team, member) = if is_along { split(threads) } else { (split(teams).1, split(teams).0) };
+        // The first of a thread's lanes, or each of them, among `count` threads.
+        let spread = |thread: Val<'b>, count: i64| if class.is_packed { thread * lanes } else { thread + lane * count };
+
+        let (mut block, mut chunk) = (indexer.index(indexer.group), None);
+        if rows.is_partial {
+            let digits = indexer.digits(block, class.rank - 1..class.rank + 1);
+            (block, chunk) = (digits[usize::from(!is_along)], Some(digits[usize::from(is_along)]));
+        }
+        let (start, length) =
+            (chunk.map_or(block.like(0), |chunk| chunk * indexer.word(Word::Chunk)), indexer.word(Word::Length));
+        let end = chunk.map_or(length, |_| (start + indexer.word(Word::Chunk)).min(length));
+        let row = if is_along { block * teams + team } else { block * (teams * lanes) + spread(team, teams) };
+        let takes_blocks = !indexer.formula.accumulated.is_empty();
+        let count = indexer.word(if takes_blocks { Word::Extent(0) } else { Word::Count });
+        let last = count - if class.is_packed && !is_along { lanes } else { 1 };
+        let outer = if takes_blocks { vec![row.min(last), start] } else { indexer.digits(row.min(last), 0..kept) };
+        let (own, stride) = if is_along { (spread(member, threads), threads * lanes) } else { (member, threads) };
+        Self { indexer, rows, outer, exists: row.le(last), member, chunk, start, end, own, stride }
+    }
+
+    fn run(&self) -> Option<usize> {
+        let class = self.indexer.class;
+        class.is_packed.then_some(if self.rows.is_along { class.rank - 1 } else { self.rows.kept - 1 })
+    }
+
+    /// The thread's elements in a visit, counted from column `first`.
+    fn position(&self, first: Val<'b>, visit: i64, may_leave_row: bool) -> Position<'i, 'b> {
+        let (indexer, column) = (self.indexer, first + self.own + visit * self.stride);
+        let coordinates = [self.outer.clone(), indexer.digits(column, self.rows.kept..indexer.class.rank)].concat();
+        let (mask, stores_if) = (may_leave_row.then(|| column.lt(self.end)), Some(self.exists));
+        Position { run: self.run(), mask, stores_if, ..indexer.at(indexer.class.lanes, coordinates) }
+    }
+
+    fn reduce_rows(&self, terms: Option<&RefCell<State<'b>>>) {
+        let (indexer @ &Indexer { builder, class, formula, .. }, rows @ Rows { is_along, .. }) =
+            (self.indexer, self.rows);
+        let whole = Position {
+            run: self.run().filter(|_| !is_along),
+            chunk: self.chunk,
+            stores_if: Some(self.exists & self.member.eq(0)),
+            ..indexer.at(if is_along { 1 } else { class.lanes }, self.outer.clone())
+        };
+        reduce(formula, &whole, |pass| {
+            // The first `whole` of the visits lie within the row.
+            let visit = |first: Val<'b>, count: i64, whole: i64, state: &[Val<'b>]| {
+                let position = |number| Position { terms, ..self.position(first, number, number >= whole) };
+                let positions: Vec<_> =
+                    (0..count).map(|number| position(number).fetching(|read| !formula.is_per_row[read])).collect();
+                let places =
+                    positions.iter().enumerate().map(|(place, position)| (rows.visits.map(|_| place), position));
+                places.fold(state.to_vec(), |state, (place, position)| pass.visit(position, place, &state))
+            };
+            let (identity, start, end) = (pass.identity(builder.iota(class.lanes)), self.start, self.end);
+            let mut state = match rows.visits.map(i64::from) {
+                Some(count) => visit(start, count, if rows.is_partial { 0 } else { count - 1 }, &identity),
+                None => {
+                    let (step, count) = (VISITS_AT_ONCE * self.stride, VISITS_AT_ONCE);
+                    let turn = |first, total: &[Val<'b>]| pass.merge(total, &visit(first, count, count, &[]));
+                    let done = builder.fold(start, end - (step - 1), step, &identity, turn);
+                    builder
+                        .fold(done[0], end, step, &done[1..], |first, total| visit(first, count, 0, total))
+                        .split_off(1)
+                }
+            };
+            while is_along && state.first().is_some_and(|part| part.lanes() > 1) {
+                let [even, odd] = [0, 1].map(|first| state.iter().map(|part| part.alternate(first)).collect::<State>());
+                state = pass.merge(&even, &odd);
+            }
+            let lowest = if is_along { 0 } else { (class.group_size() / rows.threads).ilog2() };
+            join_threads(pass, state, lowest..lowest + rows.threads.ilog2(), class.group_size())
+        });
+    }
 }
 
 /// Gives each thread the merged states of all whose numbers differ from its own in these bits.

@@ -21,7 +21,8 @@ fn positive_lgamma(x: Val<'_>) -> Pair<'_> {
     let is_low = x.lt(2.0);
     let zeros = Pair::select(is_low, Pair::from(t) * (Pair::from(t) - log.like(1.0)), t.into());
     let small = zeros * Pair::from(is_low.select(LGAMMA_LOW.at(t - 0.5), LGAMMA_HIGH.at(t - 0.5)));
-    let large = (Pair::from(x) - log.like(0.5)) * Pair::ordered_sum(log.value - 1.0, log.error()) + stirling_tail(x).into();
+    let large =
+        (Pair::from(x) - log.like(0.5)) * Pair::ordered_sum(log.value - 1.0, log.error()) + stirling_tail(x).into();
     Pair::select(is_large, large, small + Pair::select(x.lt(1.0), -log, log))
 }
 

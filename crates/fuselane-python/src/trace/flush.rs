@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use super::transform::locate;
 use super::{Array, Pending, Trace, ValueId, Write};
-use crate::autograd::{self, Derivative};
+use crate::autograd;
+use crate::derivative::Derivative;
 use crate::errors::{TraceError, from_engine};
 use crate::host::{Kind, Library, Memory, Place};
 use crate::replay::Action;
