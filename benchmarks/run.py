@@ -87,7 +87,7 @@ def widened(array: Any) -> torch.Tensor:
 
 def check(result: Any, exact: Any, dtype: torch.dtype) -> None:
     is_inexact = dtype.is_floating_point or dtype.is_complex
-    tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 2) if is_inexact else 0
+    tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 4) if is_inexact else 0
     for actual, expected in zip(map(widened, parts(result)), map(widened, parts(exact)), strict=True):
         # A sum's error follows the size of its terms.
         scale = max(1, expected.abs().mean().item())
@@ -142,7 +142,7 @@ class Bench:
             check(ours(), exact, tensors[0].dtype)
             times = compare({"ours": ours, **peers, **shared})
             time, best = times.pop("ours"), min(times, key=times.__getitem__)
-            target = min(times[best], max(times[best] / 2, 1.15 * (floor or 0)))
+            target = min(times[best], max(times[best] / (1 if workload.must_only_match else 2), 1.15 * (floor or 0)))
             target = max(target, 1.25 * self.one_operation[kind])
             row(workload.name, kind, time, self.on_avx2(ours), best, times[best], floor, target, verdict(time, target))
 

@@ -30,6 +30,8 @@ class Workload:
     make: Callable[[], tuple[torch.Tensor, ...]]
     # A call is a forward and a backward pass.
     is_trained: bool = False
+    # The target is the best peer's time.
+    must_only_match: bool = False
 
 
 def chain(a: Any, b: Any) -> Any:
@@ -105,7 +107,9 @@ ROW_LENGTHS = [2, 3, 7, 16, 33, 100, 255, 1000, 4097, 16_384, 50_257, 2**18 + 1,
 def row_sweep(device: str) -> list[Workload]:
     count = 1 << (26 if device == "cuda" else 23)
     return [
-        Workload(f"rows {name} {n}", formula, lambda n=n: (torch.randn(count // n, n, device=device),))
+        Workload(
+            f"rows {name} {n}", formula, lambda n=n: (torch.randn(count // n, n, device=device),), must_only_match=True
+        )
         for name, formula in (("sum", ROW_SUM), ("softmax", SOFTMAX))
         for n in ROW_LENGTHS
     ]

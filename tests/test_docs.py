@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
+from fuselane._operations import ALL
 from fuselane._vocabulary import OPERATIONS
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/reductions.md"])
 def test_the_examples_run(page):
     blocks, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     assert blocks
@@ -18,5 +19,5 @@ def test_the_examples_run(page):
 
 
 def test_every_operation_is_listed():
-    page = (ROOT / "docs/operations.md").read_text()
-    assert [name for name in OPERATIONS if f"`{name}`" not in page] == []
+    pages = (ROOT / "docs/operations.md").read_text() + (ROOT / "docs/reductions.md").read_text()
+    assert [name for name in (*OPERATIONS, *ALL) if not re.search(rf"`(fl\.)?{name}[`(]", pages)] == []

@@ -270,7 +270,11 @@ def test_breaks_resume_fusing_and_name_the_line():
         ("`operator.matmul`", "test_tracing.py", 1),
         ("`bool`", "test_tracing.py", 2),
     ]
-    assert [kernel.name for kernel in explanation.kernels] == ["fuselane_mul_add", "fuselane_gt", "fuselane_tanh_mul"]
+    assert [kernel.name for kernel in explanation.kernels] == [
+        "fuselane_mul_add",
+        "fuselane_sum_gt",
+        "fuselane_tanh_mul",
+    ]
     with pytest.raises(fl.TraceError, match=r"cannot fuse `torch.matmul` \(test_tracing.py:\d+\)"):
         fl.fuse(lambda x: torch.matmul(x, x), strict=True)(x)
 

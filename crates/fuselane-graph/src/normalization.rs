@@ -5,7 +5,7 @@ use crate::term::Term;
 use crate::{Aggregate, DType, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
 
 /// Up to this length a row stays near, so a pass for its maximum costs less than a second exponential.
-const NEAR_ROW: f64 = 8192.0;
+const NEAR_ROW: f64 = 16384.0;
 
 impl Graph {
     /// `kept` has size 1 in the dimensions that the caller has named.

@@ -26,6 +26,11 @@ pub trait Lanes<'b> {
         None
     }
 
+    /// Whether a read has gone out already.
+    fn has_fetched(&self, _: usize) -> bool {
+        false
+    }
+
     /// Where a value of these lanes can wait for a later pass, if there is such a place.
     fn shelf(&self, _: Scalar) -> Option<Access<Val<'b>>> {
         None

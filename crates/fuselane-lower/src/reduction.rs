@@ -199,8 +199,9 @@ impl<'b> Pass<'_, 'b> {
         };
         let mut evaluation = Evaluation::new(self.formula, lanes, known);
         let operands = self.combinations.iter().flat_map(|(_, operands)| operands.iter().copied());
-        // All reads go out in the first pass, so that a later one does not wait for memory again.
-        let is_read = |&step: &u32| matches!(self.formula.steps[step as usize].0, Step::Read(_)) && place.is_some();
+        // What the first pass has fetched is kept, so that a later one does not wait for memory again.
+        let is_read =
+            |&step: &u32| matches!(self.formula.steps[step as usize].0, Step::Read(read) if lanes.has_fetched(read));
         (0..self.formula.steps.len() as u32).filter(is_read).for_each(|read| _ = evaluation.element(read));
         evaluation.compute(operands.chain(self.stores.iter().map(|&(step, _)| step)));
         if let Some((step, _, access)) = shelf.filter(|&(_, first, _)| first == self.number) {

@@ -34,7 +34,7 @@ impl Stage {
 
     /// Whether it passes over a row only once, as it must for [`split`](Self::split).
     pub fn is_single_pass(&self) -> bool {
-        self.formula.reduces() && crate::reduction::pass_count(&self.formula) == 1
+        crate::reduction::pass_count(&self.formula) == 1
     }
 
     /// The stage that reduces each chunk into arrays which it adds to `arrays`, and the one that finishes from these.

@@ -26,7 +26,7 @@ pub struct VectorUnit {
 }
 
 /// The lengths up to which rows share a kernel.
-pub const ROW_CLASSES: [usize; 4] = [128, 512, 8192, usize::MAX];
+pub const ROW_CLASSES: [usize; 4] = [128, 512, 16384, usize::MAX];
 
 /// What a kernel does with its tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +35,7 @@ pub enum Schedule {
     Map,
     /// Reduces each row.
     Along {
-        /// No row of a tile is longer: one of [`ROW_CLASSES`].
+        /// No row of a tile is longer: one of [`ROW_CLASSES`], or below the first a whole number of vectors.
         longest: usize,
         /// A row's second pass prefetches a later row. Otherwise its first one prefetches what follows.
         looks_ahead: bool,

@@ -10,6 +10,8 @@ use crate::reduction::{Pass, State, reduce};
 
 /// A sum adds this many terms in a row, and then starts afresh, so that its error grows with their logarithm.
 const RUN: i64 = 16;
+/// The most steps of a row that is written out without a loop.
+const MOST_UNROLLED: usize = 200;
 /// The rows that are read side by side while accumulating: few enough for the processor to follow each.
 const STREAMS: i64 = 8;
 
@@ -59,23 +61,33 @@ impl<'b> Lanes<'b> for WholeRow<'_, 'b> {
     }
 }
 
-pub fn along(tile: &Tile<'_>, unit: VectorUnit, longest: usize, looks_ahead: bool) {
+pub fn along<'b>(tile: &Tile<'b>, unit: VectorUnit, longest: usize, looks_ahead: bool) {
     let (builder, zero) = (tile.builder, tile.rows.like(0));
-    let lanes: u16 = if longest == ROW_CLASSES[0] { 16 } else { 32 };
-    let depth = (0..2).find(|&depth| longest as u64 <= (i64::from(lanes) * RUN.pow(depth + 1)) as u64).unwrap_or(2);
+    let lanes: u16 = if longest <= ROW_CLASSES[0] { 16 } else { 32 };
+    // The loops over a short row would cost more than its work.
+    let visits = Some(longest / 16).filter(|visits| lanes == 16 && visits * tile.formula.steps.len() <= MOST_UNROLLED);
+    let depth = ROW_CLASSES[1..].partition_point(|&shorter| shorter < longest) as u32;
     builder.count(zero, tile.rows, 1, |number| {
-        let row = tile.row(number, lanes).with_shelf((longest < usize::MAX).then_some(longest));
+        let row = tile.row(number, lanes).with_shelf((longest < usize::MAX && visits.is_none()).then_some(longest));
         reduce(tile.formula, &WholeRow(row.span(zero, false), &row, zero), |pass| {
             let identity = pass.identity(builder.iota(lanes));
-            let (done, state) =
-                cascade(pass, &identity, (zero, tile.whole_end(lanes), lanes.into()), depth, &|column, state| {
-                    row.prefetch(column, |operand| pass.streams(operand, looks_ahead.into()));
-                    pass.visit(&row.span(column, false), None, state)
-                });
-            let rest = builder.fold(done, tile.columns, lanes.into(), &state, |column, state| {
-                pass.visit(&row.span(column, true), None, state)
-            });
-            let halved = (0..lanes.ilog2()).rev().fold(rest[1..].to_vec(), |state, bit| {
+            let visit = |column, is_masked, place, state: &[Val<'b>]| {
+                row.prefetch(column, |operand| pass.streams(operand, looks_ahead.into()));
+                pass.visit(&row.span(column, is_masked), place, state)
+            };
+            let state = match visits {
+                Some(count) => (0..count).fold(identity, |state, place| {
+                    visit(zero.like(16 * place as i64), place + 1 == count, Some(place), &state)
+                }),
+                None => {
+                    let whole = (zero, tile.whole_end(lanes), lanes.into());
+                    let (done, state) =
+                        cascade(pass, &identity, whole, depth, &|column, state| visit(column, false, None, state));
+                    let rest = |column, state: &[Val<'b>]| visit(column, true, None, state);
+                    builder.fold(done, tile.columns, lanes.into(), &state, rest).split_off(1)
+                }
+            };
+            let halved = (0..lanes.ilog2()).rev().fold(state, |state, bit| {
                 let each = |function: &dyn Fn(_) -> _| state.iter().copied().map(function).collect::<State>();
                 match 1 << bit {
                     half if half >= unit.lanes => pass

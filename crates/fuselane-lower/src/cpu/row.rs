@@ -8,6 +8,7 @@ use crate::element::{Element, Stored, cell};
 use crate::evaluate::Lanes;
 
 const LINE: usize = 64;
+const MOST_STACK: usize = 64 << 10;
 
 /// The places of a CPU kernel's argument words.
 pub mod word {
@@ -213,7 +214,7 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
 
     fn shelf(&self, scalar: Scalar) -> Option<Access<Val<'b>>> {
         let cell = Cell::of(scalar);
-        let base = self.builder().scratch(self.row.shelf? * cell.size());
+        let base = self.builder().scratch(Some(self.row.shelf? * cell.size()).filter(|&bytes| bytes <= MOST_STACK)?);
         Some(Access { space: Space::Shared, ..Access::consecutive(cell, base, self.column) })
     }
 

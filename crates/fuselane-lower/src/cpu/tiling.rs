@@ -71,14 +71,14 @@ impl Tiling {
         let domain = stage.domain.clone();
         match domain.reduces() {
             false => Self::of_map(domain, is_shared),
-            true if goes_along(stage) => Self::along(stage, is_shared),
+            true if goes_along(&domain) => Self::along(stage, is_shared),
             true => Self::across(domain, stage.is_partial, is_shared),
         }
     }
 
     /// How the rows of a stage should be cut, if they should.
     pub fn chunking(stage: &Stage) -> Option<Chunking> {
-        let (domain, is_along) = (&stage.domain, goes_along(stage));
+        let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
         let is_long = match is_along {
             true => domain.length() > 4 * DENSE_CHUNK || (!domain.is_along && domain.length() > DENSE_CHUNK),
             false => domain.length() > 2 * SHORT_ROW,
@@ -176,7 +176,10 @@ impl Tiling {
     /// The kernel's rows are those of the reduction.
     fn along(stage @ &Stage { ref domain, is_partial, .. }: &Stage, is_shared: bool) -> Self {
         let (kept, rank) = (domain.kept, domain.rank());
-        let longest = ROW_CLASSES[ROW_CLASSES.partition_point(|&longest| longest < domain.length())];
+        let longest = match ROW_CLASSES.partition_point(|&longest| longest < domain.length()) {
+            0 => domain.length().next_multiple_of(SHORT_ROW),
+            class => ROW_CLASSES[class],
+        };
         let schedule = Schedule::Along { longest, looks_ahead: longest < usize::MAX && !stage.is_single_pass() };
         let mut tiling = Self::routed(domain.clone(), schedule, kept - 1..kept, kept..rank);
         let length = tiling.fill(kept..rank, if is_partial { DENSE_CHUNK } else { usize::MAX });
@@ -201,7 +204,7 @@ impl Tiling {
         let mut tiling = Self::routed(domain, schedule, rows.clone(), rows.clone());
         let length = tiling.fill(rows.clone(), if is_partial { COLUMN_CHUNK } else { usize::MAX });
         let columns = match tiling.staged_sizes().next() {
-            Some(_) => (STAGED_ONCE_TILE / length).max(4 * SHORT_ROW),
+            Some(_) => (STAGED_TILE / length).max(4 * SHORT_ROW),
             None if is_partial => ACCUMULATED_COLUMNS,
             None => (tiling.direct_tile(is_shared) / length).max(4 * SHORT_ROW),
         };
@@ -231,10 +234,8 @@ impl Tiling {
 }
 
 /// Whether a row of the reduction should be spread over the lanes. Otherwise each lane takes a row of its own.
-fn goes_along(stage @ Stage { domain, .. }: &Stage) -> bool {
-    // Each pass ends in a slow join of the lanes.
-    let is_long = domain.length() > if stage.is_single_pass() { SHORT_ROW - 1 } else { 3 * SHORT_ROW };
-    is_long && (domain.is_along || domain.count() / domain.length() < SHORT_ROW)
+fn goes_along(domain: &Domain) -> bool {
+    domain.length() >= SHORT_ROW && (domain.is_along || domain.count() / domain.length() < SHORT_ROW)
 }
 
 /// The dimension from which on there are at least `least` positions, or else the first.

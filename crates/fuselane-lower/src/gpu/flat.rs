@@ -19,9 +19,11 @@ pub fn build<'b>(indexer: &Indexer<'b>, is_by_rows: bool) {
     };
     if is_by_rows {
         let (mut coordinates, last) = (indexer.digits(group, 0..class.rank), class.rank - 1);
-        coordinates[last] = coordinates[last] * (threads * lanes) + worker + lane * threads;
-        let mask = Some(coordinates[last].lt(indexer.word(Word::Extent(last))));
-        return compute(Position { mask, ..indexer.at(class.lanes, coordinates) });
+        let (column, length) =
+            (coordinates[last] * (threads * lanes) + worker + lane * threads, indexer.word(Word::Extent(last)));
+        // Idle lanes repeat the last element and store nothing, so that the loads need no mask.
+        coordinates[last] = column.min(length - 1);
+        return compute(Position { stores_if: Some(column.lt(length)), ..indexer.at(class.lanes, coordinates) });
     } else if !class.is_packed {
         let number = group * (threads * lanes) + worker + lane * threads;
         return compute(each_lane_alone(number, Some(number.lt(count))));

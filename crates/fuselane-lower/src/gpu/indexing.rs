@@ -187,6 +187,10 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
         self.indexer.argument(Word::Scalar(scalar), ty)
     }
 
+    fn has_fetched(&self, read: usize) -> bool {
+        matches!(self.fetched.get(read), Some(Some(_)))
+    }
+
     fn mask(&self) -> Option<Val<'b>> {
         self.mask
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fuselane_graph::{Kind, Shape};
+use fuselane_graph::{Kind, Shape, Step};
 
 use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Word};
 use crate::{Chunking, Domain, Stage, Walk};
@@ -16,7 +16,7 @@ const SHARED_BYTES: usize = 40 << 10;
 /// Narrower than this, most of a tile would be idle.
 const LEAST_TILED_EXTENT: usize = 16;
 /// From this length up, rows fill their last group well enough.
-const LEAST_CUT_ROW: usize = 8192;
+const LEAST_CUT_ROW: usize = 16384;
 const WARP: usize = 32;
 /// Up to this length, one thread takes a whole row.
 const SHORT_ROW: usize = 8;
@@ -90,10 +90,12 @@ impl Launch {
         };
         let operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
         // What is the same all along a long row is better worked out once for a thread than for each of its lanes.
+        let is_silent = !stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(..)));
         let repeats = domain.operands.iter().any(|walk| walk.strides[last] == 0);
-        let is_by_rows = tile_side.is_none() && !has_whole_rows && repeats && domain.extents[last] >= LEAST_CUT_ROW;
+        let is_by_rows =
+            tile_side.is_none() && !has_whole_rows && repeats && is_silent && domain.extents[last] >= LEAST_CUT_ROW;
         let is_packed = !is_by_rows && operands[domain.reads..].iter().all(|result| result.is_aligned);
-        let lanes = if is_packed { lanes } else { FEW_LANES };
+        let lanes = if is_packed { lanes } else { FEW_LANES << usize::from(is_by_rows) };
 
         let mut radices = domain.extents.clone();
         let groups = match tile_side {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use fuselane_ir::{Access, Cell, Pattern, Space, Val};
 
-use super::class::{Rows, Word};
+use super::class::{Rows, Stride, Word};
 use super::indexing::{Indexer, Position};
 use crate::element::working_type;
 use crate::evaluate::Lanes;
@@ -102,12 +102,15 @@ impl<'i, 'b> Share<'i, 'b> {
             stores_if: Some(self.exists & self.member.eq(0)),
             ..indexer.at(if is_along { 1 } else { class.lanes }, self.outer.clone())
         };
+        // What all rows share is in the cache, and not worth a register before its use.
+        let is_shared =
+            |read: usize| class.operands[read].strides[..rows.kept].iter().all(|&stride| stride == Stride::Zero);
+        let is_streamed = |read: usize| !formula.is_per_row[read] && !is_shared(read);
         reduce(formula, &whole, |pass| {
             // The first `whole` of the visits lie within the row.
             let visit = |first: Val<'b>, count: i64, whole: i64, state: &[Val<'b>]| {
                 let position = |number| Position { terms, ..self.position(first, number, number >= whole) };
-                let positions: Vec<_> =
-                    (0..count).map(|number| position(number).fetching(|read| !formula.is_per_row[read])).collect();
+                let positions: Vec<_> = (0..count).map(|number| position(number).fetching(is_streamed)).collect();
                 let places =
                     positions.iter().enumerate().map(|(place, position)| (rows.visits.map(|_| place), position));
                 places.fold(state.to_vec(), |state, (place, position)| pass.visit(position, place, &state))
