@@ -197,7 +197,8 @@ pub(crate) fn exponentials<'g>(x: Term<'g>, kept: &[usize]) -> (Term<'g>, Term<'
         let largest = x.then(Op::Detach);
         return (largest, (x - largest).except_where(x.then(Op::IsInf)).then(Op::Exp));
     }
-    let [largest, sum] = [0, 1].map(|part| x.combined(Reducer::Exponentials, part, x.like(1.0), kept));
+    let weights = x.like(1.0).broadcast(&x.shape());
+    let [largest, sum] = [0, 1].map(|part| x.combined(Reducer::Exponentials, part, weights, kept));
     (largest, sum)
 }
 
