@@ -95,7 +95,7 @@ UNARY = {
     **named("softplus", lambda x: x if x > 20 else mp.log1p(mp.exp(x)), 4, F.softplus),
     **named("logsigmoid", lambda x: -mp.log1p(mp.exp(-x)), 4, F.logsigmoid),
     **named("mish", lambda x: x * mp.tanh(mp.log1p(mp.exp(min(x, 1000)))), 4, bounded(F.mish)),
-    **named("elu", lambda x: x if x > 0 else mp.expm1(x), 4, F.elu),
+    **named("elu", lambda x: x if x > 0 else mp.expm1(x), 4, lambda x: torch.where(x > 0, x, x.expm1())),
     **named("hardsigmoid", lambda x: min(max(x + 3, 0), 6) / 6, 4, F.hardsigmoid),
     **named("hardswish", lambda x: x * min(max(x + 3, 0), 6) / 6, 4, bounded(F.hardswish)),
 }

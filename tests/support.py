@@ -95,7 +95,9 @@ def mixed(dtype, count, operands):
     """Operands that go through every pair of special values, then through random ones."""
     special = specials(dtype)
     grids = torch.meshgrid(special, special, indexing="ij")
-    heads = [grid.flatten() for grid in grids] + [special[torch.randint(len(special), (len(special) ** 2,))]]
+    # Old torch cannot index unsigned tensors with a tensor.
+    third = torch.stack([special[place] for place in torch.randint(len(special), (len(special) ** 2,)).tolist()])
+    heads = [*(grid.flatten() for grid in grids), third]
     return [torch.cat([head, sample(dtype, count)]) for head in heads[:operands]]
 
 

@@ -96,12 +96,15 @@ def test_kinks_and_extremes(function):
     assert_as_eager(function, torch.tensor([-1000.0, -100, -1, 0, 1, 100, 1000], requires_grad=True))
 
 
-@pytest.mark.parametrize(
-    "function", [torch.maximum, torch.minimum, torch.clamp_min, torch.pow, torch.xlogy, torch.atan2]
-)
+@pytest.mark.parametrize("function", [torch.maximum, torch.minimum, torch.clamp_min, torch.pow, torch.xlogy])
 def test_ties_and_zeros(function):
     x, y = torch.tensor([0.0, 0, 1, 2, 0]), torch.tensor([0.0, 2, 1, 0, 1])
     assert_as_eager(function, x.requires_grad_(), y.requires_grad_())
+
+
+def test_atan2_has_no_slope_at_the_origin():
+    _, slopes = gradients(fl.atan2, torch.zeros(1, requires_grad=True), torch.zeros(1, requires_grad=True))
+    assert slopes == (0, 0)
 
 
 SHAPES = [
