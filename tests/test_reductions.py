@@ -145,9 +145,10 @@ def test_cross_entropy(backend, shape, reduction):
         torch.randint_like(x.sum(dim), 5).long(),
         torch.rand_like(x.movedim(dim, 0).flatten())[: shape[dim]],
     )
+    fused = fl.fuse(F.cross_entropy, strict=True)
     cases = [(labels, {}), (labels, {"ignore_index": 2, "weight": weight, "label_smoothing": 0.1})]
     for target, options in [*cases, (torch.rand_like(x), {"weight": weight, "label_smoothing": 0.3})]:
-        ours, theirs = (f(x, target, reduction=reduction, **options) for f in (fl.cross_entropy, F.cross_entropy))
+        ours, theirs = (f(x, target, reduction=reduction, **options) for f in (fused, F.cross_entropy))
         assert_close(ours, theirs, equal_nan=True)
         assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)), equal_nan=True)
 
@@ -336,7 +337,7 @@ def test_empty_input_and_bad_dimensions():
     x = torch.zeros(0, 3)
     for name in ("sum", "prod", "mean", "any", "all", "logsumexp", "count_nonzero", "softmax"):
         for dim in (0, 1):
-            assert_close(getattr(fl, name)(x, dim), getattr(torch, name)(x, dim), equal_nan=True)
+            assert_close(fl.fuse(getattr(fl, name), strict=True)(x, dim), getattr(torch, name)(x, dim), equal_nan=True)
     assert fl.amax(x, 1).shape == (0,) and fl.reduce(x, torch.mul, 1, 0).tolist() == [1, 1, 1]
     failures = {
         "`amax` of no elements": lambda: fl.amax(x, 0),

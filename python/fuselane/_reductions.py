@@ -103,6 +103,13 @@ def vector_norm(x: Any, ord: Any = 2, dim: Any = None, keepdim: bool = False, *,
     return reduced("vector_norm", as_type(x, dtype), or_all(dim), keepdim, ord)
 
 
+def linalg_order(x: Any, ord: Any, dim: Any) -> Any:
+    """The order of the vector norm that a `linalg.norm` asks for."""
+    if ord is not None and type(dim) is not int and len(shape_of(x)) != 1:
+        raise Unfusable("it is a matrix norm")
+    return 2 if ord is None else ord
+
+
 def _softmax(name: str) -> Adapter:
     return lambda input, dim, dtype=None: reduced(name, as_type(input, dtype), operator.index(dim))
 

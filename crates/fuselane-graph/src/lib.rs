@@ -42,7 +42,7 @@ pub use graph::{Binding, Effect, Graph, Node, NodeId, Source};
 pub use layout::{Layout, Shape, Strides, natural_strides};
 pub use number::Number;
 pub use op::Op;
-pub use plan::{Origin, PlannedKernel, PlannedOperand, PlannedPiece, Reason, plan};
+pub use plan::{LONGEST_COLUMN, LONGEST_ROW, Origin, PlannedKernel, PlannedOperand, PlannedPiece, Reason, plan};
 pub use promotion::Dialect;
 pub use rearrange::{Rearrangement, inferred_shape};
 pub use reduce::{Reducer, Reduction};

@@ -1,5 +1,6 @@
 //! The primitive reductions, and their derivatives.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -8,6 +9,9 @@ use smallvec::SmallVec;
 use crate::term::Term;
 use crate::{Error, Formula, Graph, NodeId, Op, Shape, Source, Step};
 
+/// The lengths of the rows that a kernel can sum in blocks while it reduces them, and the most rows of a block.
+pub(crate) const BLOCKED_LENGTHS: RangeInclusive<usize> = 64..=8192;
+pub(crate) const MOST_BLOCK_ROWS: usize = 64;
 const NOT_ELEMENTWISE: Error = Error::Combiner("may use only its arguments, numbers and elementwise operations");
 
 /// A way to combine two tuples of values, in any order and grouping.
@@ -133,9 +137,9 @@ impl Graph {
             matches!(&other.source, Source::Reduce(reduction) if self[reduction.operands[0]].shape == *shape)
                 && (other.count(), &other.shape[..first]) == (rows, &shape[..first])
         };
-        let suits = self[node].dtype.kind() == crate::Kind::Float && (64..=8192).contains(&length);
+        let suits = self[node].dtype.kind() == crate::Kind::Float && BLOCKED_LENGTHS.contains(&length);
         let blocks = if is_for_gpu { 512 } else { 64 };
-        let block = (8..=(rows / blocks).clamp(8, 64))
+        let block = (8..=(rows / blocks).clamp(8, MOST_BLOCK_ROWS))
             .rfind(|&block| rows.is_multiple_of(block) && rows >= blocks / 2 * block)?;
         (suits && self.nodes().iter().any(reduces_rows)).then_some([rows / block, block, length])
     }

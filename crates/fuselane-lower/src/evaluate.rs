@@ -117,7 +117,8 @@ pub fn evaluate<'b>(formula: &Formula, lanes: &dyn Lanes<'b>) {
     values.into_iter().zip(reads..).for_each(|(value, operand)| lanes.write(operand, value));
 }
 
-fn numeric(value: Val<'_>) -> Val<'_> {
+/// A mask as 0 and 1, and any other value as it is.
+pub fn numeric(value: Val<'_>) -> Val<'_> {
     if value.scalar() == Scalar::Bool { from_bool(value, Scalar::I32) } else { value }
 }
 

@@ -3,12 +3,11 @@
 use std::cell::RefCell;
 
 use fuselane_graph::{DType, Formula, Kind, Op, Reducer, Step};
-use fuselane_ir::{Scalar, Val};
+use fuselane_ir::Val;
 use smallvec::SmallVec;
 
 use crate::element::{Element, working_type};
-use crate::evaluate::{Evaluation, Lanes};
-use crate::operations::from_bool;
+use crate::evaluate::{Evaluation, Lanes, numeric};
 use crate::reducers::{self, Tuple};
 
 /// What a pass has combined so far, as numbers that can move between lanes.
@@ -124,9 +123,7 @@ impl<'b> Pass<'_, 'b> {
         let numbers = |element: Element<'b>| {
             element.parts().into_iter().take(1 + usize::from(element.dtype.kind() == Kind::Complex))
         };
-        let number =
-            |value: Val<'b>| if value.scalar() == Scalar::Bool { from_bool(value, Scalar::I32) } else { value };
-        tuples.into_iter().flatten().flat_map(numbers).map(number).collect()
+        tuples.into_iter().flatten().flat_map(numbers).map(numeric).collect()
     }
 
     fn unpack(&self, state: &[Val<'b>]) -> Vec<Tuple<'b>> {

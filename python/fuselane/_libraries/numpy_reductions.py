@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from .._errors import Unfusable
-from .._rearranging import shape_of
-from .._reductions import accumulated, as_type, reduced, without_nans
+from .._reductions import accumulated, as_type, linalg_order, reduced, without_nans
 from .._vocabulary import Adapter
 
 
@@ -23,9 +21,7 @@ def _spread(name: str) -> Adapter:
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if ord is not None and type(axis) is not int and len(shape_of(x)) != 1:
-        raise Unfusable("it is a matrix norm")
-    return reduced("vector_norm", x, axis, keepdims, 2 if ord is None else ord)
+    return reduced("vector_norm", x, axis, keepdims, linalg_order(x, ord, axis))
 
 
 # These are both functions and methods.

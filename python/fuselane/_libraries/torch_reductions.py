@@ -7,11 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from .. import _native
-from .._errors import Unfusable
 from .._forms import CLONE
 from .._native import Spelling, describe
-from .._rearranging import shape_of
-from .._reductions import REDUCTIONS, Extreme, Extremes, as_type, vector_norm
+from .._reductions import REDUCTIONS, Extreme, Extremes, as_type, linalg_order, vector_norm
 from .._vocabulary import Adapter, method
 
 NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -56,9 +54,7 @@ def _norm(input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dt
 
 
 def _linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-    if ord is not None and type(dim) is not int and len(shape_of(input)) != 1:
-        raise Unfusable("it is a matrix norm")
-    return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
+    return vector_norm(input, linalg_order(input, ord, dim), dim, keepdim, dtype=dtype)
 
 
 def vocabulary() -> dict[Any, Spelling]:

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Formula, Graph, Kind, Layout, NodeId, Op, Reducer, Shape, Source, Strides};
 use piece::{Frame, Root, cut_up};
+pub use piece::{LONGEST_COLUMN, LONGEST_ROW};
 use walk::Context;
 
 /// Beyond this many results, a kernel has too many streams for the caches to follow.
@@ -206,7 +207,8 @@ impl Planner<'_> {
         if let Some((leader, _)) = leader.zip(frame.as_ref()).filter(|(_, frame)| !fits(frame, count)) {
             return Err((leader, Reason::OtherRows));
         }
-        let has_effect = roots.iter().any(|root| matches!(graph[root.node].source, Source::Effect(..)));
+        let is_silent =
+            |roots: &[Root]| !roots.iter().any(|root| matches!(graph[root.node].source, Source::Effect(..)));
         let suits = |&number: &usize| {
             let group = &self.groups[number];
             let (own, first) = (frame_of(group.leader), &graph[group.roots[0].node]);
@@ -219,8 +221,11 @@ impl Planner<'_> {
                 (Some(own), None) => fits(own, count),
                 (Some(own), Some(frame)) => own == frame,
             };
-            let is_silent = group.roots.iter().all(|root| !matches!(graph[root.node].source, Source::Effect(..)));
-            agrees && is_after && is_silent && !has_effect && group.roots.len() + roots.len() <= MAX_RESULTS
+            agrees
+                && is_after
+                && is_silent(&group.roots)
+                && is_silent(roots)
+                && group.roots.len() + roots.len() <= MAX_RESULTS
         };
         let candidates: Vec<usize> =
             (after.unwrap_or(0)..self.groups.len()).rev().take(64).filter(suits).take(MOST_CANDIDATES).collect();

@@ -6,13 +6,15 @@ use super::affine::{Affine, Remedy};
 use super::walk::{Context, Obstacle, walk};
 use super::{MAX_RESULTS, PlannedPiece, Reason};
 use crate::layout::row_major;
+use crate::reduce::{BLOCKED_LENGTHS, MOST_BLOCK_ROWS};
 use crate::{Graph, NodeId, Shape, Source, Strides};
 
 /// Beyond this many pieces, and one for each part of a concatenation, a pass over memory is the lesser evil.
 const MOST_PIECES: usize = 32;
 /// The longest rows that a kernel may pass over several times: dense ones, and ones that lie side by side.
-const LONGEST_ROW: usize = 1 << 16;
-const LONGEST_COLUMN: usize = 256;
+pub const LONGEST_ROW: usize = 1 << 16;
+/// See [`LONGEST_ROW`].
+pub const LONGEST_COLUMN: usize = 256;
 
 /// A node that a kernel computes, and the array that takes it.
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ impl Frame {
     /// If this sums the columns of blocks of short rows that `other` reduces: the blocks, their rows, and the columns.
     pub fn crosses(&self, other: &Self) -> Option<[usize; 3]> {
         let [(blocks, false), (rows, true), (length, false)] = self.runs[..] else { return None };
-        let suits = other.is_along && rows <= 64 && blocks >= 32 && (64..=8192).contains(&length);
+        let suits = other.is_along && rows <= MOST_BLOCK_ROWS && blocks >= 32 && BLOCKED_LENGTHS.contains(&length);
         (suits && other.runs == [(blocks * rows, false), (length, true)]).then_some([blocks, rows, length])
     }
 

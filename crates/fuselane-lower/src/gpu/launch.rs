@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fuselane_graph::{Kind, Shape, Step};
+use fuselane_graph::{Kind, LONGEST_COLUMN, LONGEST_ROW, Shape, Step};
 
 use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Word};
 use crate::{Chunking, Domain, Stage, Walk};
@@ -24,9 +24,6 @@ const MOST_ROW_THREADS: usize = 512;
 const MOST_VISITS: usize = 5;
 /// The elements of a row that a thread keeps in registers.
 const MOST_KEPT: usize = 40;
-/// The longest rows that one group takes: dense ones, and ones that lie side by side.
-const LONGEST_ROW: usize = 1 << 16;
-const LONGEST_COLUMN: usize = 256;
 
 /// A stage, ready for launching.
 #[derive(Clone, Debug)]
