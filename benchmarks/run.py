@@ -85,17 +85,17 @@ def widened(array: Any) -> torch.Tensor:
     return array.to(torch.complex128 if array.is_complex() else torch.float64)
 
 
-def check(result: Any, exact: Any, dtype: torch.dtype) -> None:
+def check(result: Any, exact: Any, dtype: torch.dtype, terms: int = 1) -> None:
     is_inexact = dtype.is_floating_point or dtype.is_complex
     tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 4) if is_inexact else 0
     for actual, expected in zip(map(widened, parts(result)), map(widened, parts(exact)), strict=True):
         # A sum's error follows the size of its terms.
-        scale = max(1, expected.abs().mean().item())
+        scale = max(terms, expected.abs().mean().item())
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale)
 
 
 def row(*cells: Any) -> None:
-    widths = (-22, -6, 9, 9, -15, 9, 9, 9, -11)
+    widths = (-22, -8, 9, 9, -15, 9, 9, 9, -11)
     texts = [f"{cell * 1e6:.{2 if cell < 1e-4 else 0}f}" if isinstance(cell, float) else cell or "-" for cell in cells]
     print(
         "| " + " | ".join(t.ljust(-w) if w < 0 else t.rjust(w) for t, w in zip(texts, widths, strict=True)) + " |",
@@ -108,8 +108,8 @@ def verdict(ours: float, target: float) -> str:
 
 
 class Bench:
-    def __init__(self, device: str) -> None:
-        self.device, self.bandwidth = device, bandwidth(device)
+    def __init__(self, device: str, has_compilers: bool) -> None:
+        self.device, self.bandwidth, self.has_compilers = device, bandwidth(device), has_compilers
         self.reports_avx2 = device == "cpu" and fl.info().cpu == "avx512"
         small = torch.randn(1024, device=device)
         operands = {"torch": (small, small.clone()), "numpy": (to_numpy(small), to_numpy(small))}
@@ -131,8 +131,10 @@ class Bench:
 
         torch.compiler.reset()
         compiled = torch.compile(lambda *given: formula.torch(*given), dynamic=False)
-        shared = jax_peer(formula, tensors, self.device, seeds)
-        eager = {"torch": bound(plain, tensors), "torch.compile": bound(with_backward(compiled, seeds), tensors)}
+        shared, eager = {}, {"torch": bound(plain, tensors)}
+        if self.has_compilers:
+            shared = jax_peer(formula, tensors, self.device, seeds)
+            eager["torch.compile"] = bound(with_backward(compiled, seeds), tensors)
         interfaces = {"torch": (formula.torch, tensors, eager)}
         if self.device == "cpu" and not seeds:
             arrays = [to_numpy(tensor) for tensor in tensors]
@@ -197,20 +199,23 @@ class Bench:
             row("first call", "torch", ours, None, peer, seconds, None, target, verdict(ours, target))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def options(description: str | None) -> tuple[str, Callable[[str], bool], bool]:
+    """The device, whether a row's name is wanted, and whether the peers that compile take part."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("device", choices=["cpu", "cuda"])
     parser.add_argument("words", nargs="*", help="run only the rows whose name holds one of these")
-    options = parser.parse_args()
+    parser.add_argument("--quick", action="store_true", help="leave out the peers that take long to compile")
+    given = parser.parse_args()
+    return given.device, lambda name: not given.words or any(word in name for word in given.words), not given.quick
 
-    def is_wanted(name: str) -> bool:
-        return not options.words or any(word in name for word in options.words)
 
-    bench = Bench(options.device)
+def main() -> None:
+    device, is_wanted, has_compilers = options(__doc__)
+    bench = Bench(device, has_compilers)
     print(fl.info(), f"torch {torch.__version__}, JAX {jax.__version__}, NumPy {np.__version__}", sep="\n")
     print(f"bandwidth {bench.bandwidth / 1e9:.0f} GB/s\n")
     row("workload", "arrays", "fuselane", "on AVX2", "best peer", "its time", "floor", "target", "verdict")
-    for workload in workloads(options.device) + row_sweep(options.device):
+    for workload in workloads(device) + row_sweep(device):
         if is_wanted(workload.name):
             bench.measure(workload)
     if is_wanted("warm call, traced call"):

@@ -1,14 +1,17 @@
 """Turns torch and NumPy code into single fused kernels, at run time, for CPU vector units and NVIDIA GPUs."""
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from typing import Any
 
 from . import _native, _operations
 from ._errors import (
+    BoundsError,
     DeviceError,
     DimensionError,
     DTypeError,
     FuselaneError,
     GradientError,
+    OrderError,
     OutputError,
     ShapeError,
     TraceError,
@@ -17,10 +20,12 @@ from ._explain import Break, Explanation, Kernel
 from ._fuse import FusedFunction, fuse
 from ._info import Backend, Info, Stats, info, stats
 from ._native import set_num_threads, synchronize
+from ._segments import Segments
 
 __version__ = _native.VERSION
 __all__ = [
     "Backend",
+    "BoundsError",
     "Break",
     "DTypeError",
     "DeviceError",
@@ -31,7 +36,9 @@ __all__ = [
     "GradientError",
     "Info",
     "Kernel",
+    "OrderError",
     "OutputError",
+    "Segments",
     "ShapeError",
     "Stats",
     "TraceError",
@@ -44,6 +51,9 @@ __all__ = [
 __all__ += _operations.ALL
 globals().update(_operations.ALL)
 
-if TYPE_CHECKING:
 
-    def __getattr__(name: str) -> FusedFunction[Any]: ...
+def __getattr__(name: str) -> Any:
+    """These modules are imported on first use, since two of them need torch."""
+    if name in ("optim", "pyg", "torch_scatter"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module 'fuselane' has no attribute {name!r}")

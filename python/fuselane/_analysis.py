@@ -15,13 +15,14 @@ from typing import Any
 from . import _native
 from ._bytecode import Use, usage_of
 from ._guards import MISSING, Guards, Maker, Place
-from ._libraries import NAMES, loaded_adapters
+from ._libraries import NAMES
 from ._purity import (
     is_array,
     is_constant,
     is_library_code,
     is_module,
     is_pure,
+    is_vocabulary,
     may_hold_arrays,
     refuses_proxies,
     replaced_members,
@@ -77,7 +78,7 @@ class Analysis(Guards):
             return None
         if is_pure(value):
             self.pin(place)
-            for key in use.attributes:
+            for key in (key for key in use.attributes if not is_vocabulary(getattr(value, key, None))):
                 self.open(f"reads an attribute of `{name}`", is_blind=False)
                 if refuses_proxies(getattr(value, key, None)):
                     self.refuser = f"{name}.{key}"
@@ -268,8 +269,7 @@ class Analysis(Guards):
                     maker = self.visit_member(Place(value), name, BARE, f"{value.__name__}.{name}")
                     is_watched = not maker or value.__name__ in NAMES
                 else:
-                    is_vocabulary = any(name in adapter.VOCABULARY for adapter in loaded_adapters())
-                    is_watched = not is_own and (is_vocabulary or name not in dir(value))
+                    is_watched = not is_own and (is_vocabulary(name) or name not in dir(value))
                 if not is_watched:
                     self.open(f"may read `{name}` from an object that it passes around")
         for name in self.loose:

@@ -23,6 +23,18 @@ class DimensionError(ShapeError, IndexError):
     """A reduction names a dimension that does not exist, or has no answer for an empty one."""
 
 
+class BoundsError(FuselaneError, IndexError):
+    """An index, an offset or a class is out of bounds."""
+
+    __module__ = "fuselane"
+
+
+class OrderError(FuselaneError, ValueError):
+    """An index that must be sorted is not, or offsets decrease."""
+
+    __module__ = "fuselane"
+
+
 class DTypeError(FuselaneError, TypeError):
     """A type lacks an operation, or a result does not fit the type of its output."""
 

@@ -144,9 +144,9 @@ def _set_item(array: Any, key: Any, value: Any) -> None:
         raise Unfusable("an array as an index is fused only as a mask, with a number as the value")
 
 
-def operators() -> Iterator[tuple[str, Spelling]]:
+def operators(get_item: Adapter) -> Iterator[tuple[str, Spelling]]:
     """The spellings of Python's operators, by their names in `operator`."""
-    yield "getitem", Spelling(adapter=index)
+    yield "getitem", Spelling(adapter=get_item)
     yield "setitem", Spelling(adapter=_set_item)
     for name, entry in OPERATIONS.items():
         if entry.symbol:

@@ -9,6 +9,7 @@ from ._dtypes import CODES, code_of
 from ._errors import DTypeError
 from ._forms import ADAPTERS, FORMS
 from ._fuse import FusedFunction
+from ._indexing import INDEXING
 from ._libraries import loaded_adapters
 from ._native import Spelling
 from ._purity import PURE_IDS
@@ -72,6 +73,11 @@ def _operation(name: str, spelling: Spelling, parameters: str) -> FusedFunction[
     return fused
 
 
+def operation(form: Callable[..., Any]) -> FusedFunction[Any]:
+    """A function on proxies as one that takes any arrays, alone or as a part of a fused function."""
+    return _operation(form.__name__.lstrip("_"), method(form), "...")
+
+
 def _all_operations() -> dict[str, FusedFunction[Any]]:
     listed = {
         name: _operation(name, torch_style(name, ADAPTERS.get(name)), ", ".join(parameters_of(name)))
@@ -80,7 +86,7 @@ def _all_operations() -> dict[str, FusedFunction[Any]]:
     }
     for name, operation in {"real": "real", "imag": "imag", "conj": "conj_physical", "detach": "detach"}.items():
         listed[name] = _operation(name, _view(operation), "input")
-    for name, form in {**FORMS, **REARRANGEMENTS, **REDUCTIONS, "arange": _arange}.items():
+    for name, form in {**FORMS, **REARRANGEMENTS, **REDUCTIONS, **INDEXING, "arange": _arange}.items():
         code = form.__code__
         listed[name] = _operation(
             name, method(form), ", ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])

@@ -53,6 +53,13 @@ def is_pure(value: Any) -> bool:
     return id(value) in PURE_IDS or any(id(value) in adapter.PURE_IDS for adapter in loaded_adapters())
 
 
+def is_vocabulary(value: Any) -> bool:
+    """For a method's name, and for a bound method, which is a new object each time."""
+    return isinstance(value, str | BuiltinFunctionType) and any(
+        value in adapter.VOCABULARY for adapter in loaded_adapters()
+    )
+
+
 def traceable_form(function: Any) -> Any:
     """For a pure function that refuses proxies, one that means the same and takes them; otherwise None."""
     if isinstance(function, MethodDescriptorType):

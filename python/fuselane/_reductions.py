@@ -64,7 +64,7 @@ def without_nans(name: str, x: Any, dim: Any, keepdim: bool, dtype: Any) -> Any:
     if name == "sum":
         return reduced(name, cleaned, dim, keepdim)
     # Neither the total nor the count may be rounded to a half float.
-    total = reduced("sum", _widened(cleaned), dim, keepdim)
+    total = reduced("sum", widened(cleaned), dim, keepdim)
     mean = total / _native.cast(reduced("count_nonzero", ~IS_NAN(x), dim, keepdim), describe(total)[0])
     return _in_type_of(mean, describe(cleaned)[0])
 
@@ -155,13 +155,13 @@ def batch_norm(
     if training and not missing and 0 not in shape:
         if any(x.shape != shape[1:2] for x in running):
             raise ShapeError(f"batch_norm needs running statistics of shape {list(shape[1:2])}")
-        wide, dims = _widened(DETACH(input)), [0, *range(2, len(shape))]
+        wide, dims = widened(DETACH(input)), [0, *range(2, len(shape))]
         for old, name in zip(running, ("mean", "var"), strict=True):
             assigned(old, old * (1 - momentum) + reduced(name, wide, dims, False, 1) * momentum)
     return result
 
 
-def _widened(x: Any) -> Any:
+def widened(x: Any) -> Any:
     return as_type(x, "float32") if DTYPE_NAMES[describe(x)[0]] in ("float16", "bfloat16") else x
 
 
@@ -194,6 +194,13 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
 def reduce(
     x: Any, combine: Callable[[Any, Any], Any], identity: Any = None, dim: Any = None, keepdim: bool = False
 ) -> Any:
+    return combined(x, combine, identity, lambda part, operands: _native.reduce_by(part, _dims(dim, keepdim), operands))
+
+
+def combined(
+    x: Any, combine: Callable[[Any, Any], Any], identity: Any, reduce_part: Callable[[int, list[Any]], Any]
+) -> Any:
+    """Traces a user's combiner, and gives its operands to `reduce_part` for each of the arrays."""
     is_tuple = isinstance(x, tuple | list)
     # Whatever reading the arrays sets off must not come between the combiner's operations.
     arrays = [CLONE(array) for array in (x if is_tuple else [x])]
@@ -205,7 +212,7 @@ def reduce(
         if not (isinstance(results, tuple | list) and 0 < len(arrays) == len(results) == len(identities) <= 64):
             raise ValueError("reduce needs from 1 to 64 arrays, and for each a result of the combiner and an identity")
         listed = [*arrays, *a, *b, *results]
-        parts = [_native.reduce_by(part, _dims(dim, keepdim), [*listed, own]) for part, own in enumerate(identities)]
+        parts = [reduce_part(part, [*listed, own]) for part, own in enumerate(identities)]
         return tuple(parts) if is_tuple else parts[0]
 
     try:

@@ -70,6 +70,7 @@ pub struct Device {
     context: usize,
     ordinal: usize,
     architecture: Architecture,
+    mailbox: usize,
 }
 
 impl Device {
@@ -95,7 +96,14 @@ impl Device {
         let (handle, architecture, _) = Self::inspect(ordinal)?;
         // SAFETY: the driver has started, and the call writes only to the local value.
         let retain = |context| unsafe { sys::cuDevicePrimaryCtxRetain(context, handle) };
-        Ok(Self { context: query(null_mut(), "open a device", retain)? as usize, ordinal, architecture })
+        let context = query(null_mut(), "open a device", retain)? as usize;
+        let device = Self { context, ordinal, architecture, mailbox: 0 };
+        Ok(Self { mailbox: device.enter(allocate_mailbox)?, ..device })
+    }
+
+    /// The address of [`MAILBOX_BYTES`] of host memory that kernels can write. It starts as zeros.
+    pub fn mailbox(&self) -> usize {
+        self.mailbox
     }
 
     /// The product name of a GPU that fuselane can use. Asking creates no context on it.
@@ -175,6 +183,22 @@ impl Device {
         // SAFETY: the call writes only the new address.
         let allocate = |address| unsafe { sys::cuMemAllocAsync(address, bytes.max(1), null_mut()) };
         Ok(Memory { device: self, address: self.enter(|| query(0, "allocate memory", allocate))?, bytes })
+    }
+}
+
+/// The size of [`Device::mailbox`].
+pub const MAILBOX_BYTES: usize = 4096;
+
+/// The first use of a device may be during a graph capture, whose default mode forbids this allocation.
+fn allocate_mailbox() -> Result<usize, Error> {
+    let (action, mut mode) = ("allocate host memory", sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+    // SAFETY: each call writes only to the local value, and the memory has the size that is cleared.
+    unsafe {
+        check(sys::cuThreadExchangeStreamCaptureMode(&raw mut mode), action)?;
+        let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        let memory = query(null_mut(), action, |memory| sys::cuMemHostAlloc(memory, MAILBOX_BYTES, flags));
+        check(sys::cuThreadExchangeStreamCaptureMode(&raw mut mode), action)?;
+        memory.inspect(|memory| memory.cast::<u8>().write_bytes(0, MAILBOX_BYTES)).map(|memory| memory as usize)
     }
 }
 

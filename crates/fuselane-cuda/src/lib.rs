@@ -7,5 +7,5 @@ mod effects;
 mod memory_access;
 mod ptx;
 
-pub use driver::{Device, Error, Function, Memory, Stream, device_count};
+pub use driver::{Device, Error, Function, MAILBOX_BYTES, Memory, Stream, device_count};
 pub use ptx::{Architecture, MAX_ARGUMENT_WORDS, emit};

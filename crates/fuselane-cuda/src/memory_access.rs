@@ -23,7 +23,8 @@ fn vector(words: &[String]) -> String {
 
 impl Emitter<'_> {
     fn element_address(&mut self, access: Access, lane: usize) -> String {
-        let (index, size) = (self.lane(access.index, lane), access.cell.size().to_string());
+        let size = if access.pattern == Pattern::Offsets { 1 } else { access.cell.size() };
+        let (index, size) = (self.lane(access.index, lane), size.to_string());
         let opcode =
             if self.kernel.type_of(access.index).scalar == Scalar::I32 { "mad.wide.s32" } else { "mad.lo.s64" };
         let address = self.compute(opcode, Scalar::I64, &[&index, &size, &self.lane(access.base, 0)]);
@@ -50,7 +51,7 @@ impl Emitter<'_> {
         let first = self.element_address(access, 0);
         let transfer = |first_lane: usize| {
             let address = match access.pattern {
-                Pattern::Indexed if first_lane > 0 => {
+                Pattern::Indexed | Pattern::Offsets if first_lane > 0 => {
                     format!("[{}]", self.element_address(access, first_lane))
                 }
                 _ => format!("[{first}+{}]", first_lane * size),

@@ -221,6 +221,8 @@ impl Emitter<'_> {
             Op::Worker => return self.copy(scalar, "%tid.x"),
             Op::Group => return self.copy(scalar, "%ctaid.x"),
             Op::SwapWorkers(distance, _) => return self.swap_workers(scalar, sources[0], distance),
+            Op::Peers(bits, _) => return self.peers(sources[0], bits),
+            Op::Unary(Unary::CountOnes, _) => "popc.b32".into(),
             Op::Splat(_) | Op::Bitcast(_) => format!("mov.{bits}"),
             Op::Unary(Unary::Neg, _) => format!("neg.{ty}"),
             Op::Unary(Unary::Abs, _) => format!("abs.{ty}"),
@@ -309,6 +311,18 @@ impl Emitter<'_> {
         self.line(format!("mov.b64 {{{}}}, {source}", halves.join(", ")));
         let halves = halves.map(|half| self.swap_workers(Scalar::I32, &half, distance));
         self.copy(scalar, &format!("{{{}}}", halves.join(", ")))
+    }
+
+    /// A vote for each bit is faster than `match`, which takes a turn for each distinct value.
+    fn peers(&mut self, source: &str, bits: u8) -> String {
+        let all = self.copy(Scalar::I32, "0xFFFFFFFF");
+        (0..bits).fold(all, |peers, bit| {
+            let own = self.compute("bfe.s32", Scalar::I32, &[source, &bit.to_string(), "1"]);
+            let is_clear = self.compute("setp.eq.s32", Scalar::Bool, &[&own, "0"]);
+            let clear = self.compute("vote.sync.ballot.b32", Scalar::I32, &[&is_clear, "0xFFFFFFFF"]);
+            let alike = self.compute("xor.b32", Scalar::I32, &[&clear, &own]);
+            self.compute("and.b32", Scalar::I32, &[&peers, &alike])
+        })
     }
 
     /// A shift amount has 32 bits, whatever the width of the value.

@@ -1,9 +1,9 @@
 //! The reductions that users name, with their result types, in terms of the primitive ones.
 
 use crate::rearrange::dimension;
-use crate::reduce::Combiner;
+use crate::rows::Rows;
 use crate::term::Term;
-use crate::{DType, Dialect, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
+use crate::{DType, Dialect, Error, Graph, Kind, NodeId, Number, Op, Operand, Reducer, Shape};
 
 macro_rules! aggregates {
     ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
@@ -132,25 +132,28 @@ impl Graph {
         let reduced = self.write(|term| {
             let x = term(x);
             let count = |mask| {
-                if x.length(kept) < i32::MAX.into() { tally(mask, kept) } else { mask.cast(DType::Int64).sum(kept) }
+                if x.longest(kept) < i32::MAX.into() { tally(mask, kept) } else { mask.cast(DType::Int64).sum(kept) }
+            };
+            let rows = Rows::Dense(kept);
+            let variance = || {
+                let squares = Moments::of(x.widened(), rows).squares;
+                squares / squares.literal(Number::Float((x.longest(rows) - setting).max(0.0)))
             };
             match aggregate {
                 Sum => x.widened().sum(kept).retype(dtype),
                 Prod => x.widened().fold(Op::Mul, kept).retype(dtype),
                 Mean => x.widened().mean(kept).retype(dtype),
                 Amax | Amin => comparable(x).fold(order, kept).cast(dtype),
-                Max | Min => winner(x, order, 0, kept).cast(dtype),
-                ArgMax | ArgMin => winner(x, order, 1, kept).cast(DType::Int64),
+                Max | Min => winner(x, order, 0, rows).cast(dtype),
+                ArgMax | ArgMin => winner(x, order, 1, rows).cast(DType::Int64),
                 Any => count(x.cast(DType::Bool)).with(Op::Ne, 0.0).cast(truth),
                 All => count(x.cast(DType::Bool).then(Op::LogicalNot)).with(Op::Eq, 0.0).cast(truth),
                 CountNonzero => count(x.cast(DType::Bool)).cast(DType::Int64),
-                Var => Moments::of(x.widened(), kept, setting).variance.retype(dtype.part()),
-                Std => {
-                    root(Moments::of(x.widened(), kept, setting).variance, |x| x.then(Op::Sqrt)).retype(dtype.part())
-                }
+                Var => variance().retype(dtype.part()),
+                Std => root(variance(), |x| x.then(Op::Sqrt)).retype(dtype.part()),
                 Norm => norm(x.widened(), setting, kept).retype(dtype.part()),
                 _ => {
-                    let (largest, sum) = exponentials(x.widened(), kept);
+                    let (largest, sum) = exponentials(x.widened(), rows);
                     (largest + sum.then(Op::Log)).retype(dtype)
                 }
             }
@@ -161,15 +164,11 @@ impl Graph {
     /// One of several arrays that a user's combiner reduces together. `operands` holds the arrays, two
     /// [stand-ins](Self::stand_in) for them all, what the combiner made of these, and the result for an empty row.
     pub fn reduce_by(&mut self, part: usize, over: &Over, operands: &[Operand]) -> Result<NodeId, Error> {
-        let (width, identity) = (operands.len() / 4, operands[operands.len() - 1]);
-        let node = |&operand: &Operand| self.converted(operand, self.common_type(Dialect::default(), &[operand]));
-        let nodes = operands[..4 * width].iter().map(node).collect::<Result<Vec<_>, _>>()?;
-        let (values, combiner) =
-            (&nodes[..width], Combiner { parameters: &nodes[width..3 * width], results: &nodes[3 * width..] });
-        let (kept, wanted) = over.shapes(&self[values[0]].shape)?;
-        let reduced = match self.combine_by(combiner, part, values, &kept) {
+        let (nodes, identity) = self.combiner_operands(operands)?;
+        let (kept, wanted) = over.shapes(&self[nodes[0]].shape)?;
+        let reduced = match self.combine_by(part, &nodes, Rows::Dense(&kept)) {
             Err(Error::Empty(_)) if identity != Operand::Absent => {
-                let identity = self.converted(identity, self[values[part]].dtype)?;
+                let identity = self.converted(identity, self[nodes[part]].dtype)?;
                 self.broadcast(identity, &kept)
             }
             other => other,
@@ -183,17 +182,17 @@ fn tally<'g>(mask: Term<'g>, kept: &[usize]) -> Term<'g> {
 }
 
 /// In a type that fills its lanes. Half floats are rounded, so that ties are those of the stored values.
-fn comparable(x: Term<'_>) -> Term<'_> {
+pub(crate) fn comparable(x: Term<'_>) -> Term<'_> {
     x.cast(if x.dtype().is_inexact() || x.dtype().size() >= 4 { x.dtype().computed() } else { DType::Int32 })
 }
 
-fn winner<'g>(x: Term<'g>, order: Op, part: usize, kept: &[usize]) -> Term<'g> {
+pub(crate) fn winner<'g>(x: Term<'g>, order: Op, part: usize, kept: Rows<'_>) -> Term<'g> {
     comparable(x).combined(Reducer::Winner(order), part, x.place_in_row(kept), kept)
 }
 
 /// The largest value, through which no gradient flows, and the sum of the exponentials of the values less that one.
-pub(crate) fn exponentials<'g>(x: Term<'g>, kept: &[usize]) -> (Term<'g>, Term<'g>) {
-    if x.length(kept) == 1.0 {
+pub(crate) fn exponentials<'g>(x: Term<'g>, kept: Rows<'_>) -> (Term<'g>, Term<'g>) {
+    if matches!(kept, Rows::Dense(_)) && x.longest(kept) == 1.0 {
         let largest = x.then(Op::Detach);
         return (largest, (x - largest).except_where(x.then(Op::IsInf)).then(Op::Exp));
     }
@@ -203,7 +202,7 @@ pub(crate) fn exponentials<'g>(x: Term<'g>, kept: &[usize]) -> (Term<'g>, Term<'
 }
 
 /// A root whose gradient at 0 is 0, as PyTorch has it for norms.
-fn root<'g>(x: Term<'g>, take: impl Fn(Term<'g>) -> Term<'g>) -> Term<'g> {
+pub(crate) fn root<'g>(x: Term<'g>, take: impl Fn(Term<'g>) -> Term<'g>) -> Term<'g> {
     let is_zero = x.with(Op::Eq, 0.0);
     is_zero.select(take(x.like(0.0)), take(is_zero.select(x.like(1.0), x)))
 }
@@ -226,18 +225,18 @@ pub(crate) fn norm<'g>(x: Term<'g>, order: f64, kept: &[usize]) -> Term<'g> {
     }
 }
 
-/// The deviations from a row's mean, and their variance.
+/// The deviations from a row's mean, and the sum of their squares.
 pub(crate) struct Moments<'g> {
     pub deviations: Term<'g>,
-    pub variance: Term<'g>,
+    pub squares: Term<'g>,
 }
 
 impl<'g> Moments<'g> {
     /// The second pass also finds what the rounding of the mean has lost, so nothing cancels.
-    pub fn of(x: Term<'g>, kept: &[usize], correction: f64) -> Self {
-        let (rough, length) = (x - x.mean(kept).then(Op::Detach), x.length(kept));
-        let lost = rough.mean(kept);
-        let squares = squared_magnitude(rough).sum(kept) - squared_magnitude(lost) * length;
-        Self { deviations: rough - lost, variance: squares.with(Op::ClampMin, 0.0) / (length - correction).max(0.0) }
+    pub fn of(x: Term<'g>, rows: Rows<'_>) -> Self {
+        let rough = x - x.mean(rows).then(Op::Detach).spread(rows);
+        let lost = rough.mean(rows);
+        let squares = squared_magnitude(rough).sum(rows) - squared_magnitude(lost) * x.length(rows);
+        Self { deviations: rough - lost.spread(rows), squares: squares.with(Op::ClampMin, 0.0) }
     }
 }

@@ -9,6 +9,7 @@ impl Graph {
         match &self[node].source {
             _ if !self[node].dtype.is_inexact() => &[],
             Source::Apply(Op::Detach | Op::Bitcast, _) => &[],
+            Source::Apply(Op::Graft, operands) => &operands[1..],
             Source::Reduce(reduction) => reduction.channels(),
             source => source.values(),
         }
@@ -28,25 +29,29 @@ impl Graph {
     /// Takes away the effects, which a backward pass must not repeat. A clock's reading becomes one more input;
     /// the result lists those nodes.
     pub fn silence(&mut self) -> Vec<NodeId> {
-        let mut clocks = Vec::new();
-        for node in self.effects().collect::<Vec<_>>() {
-            let Source::Effect(effect, operands) = &self[node].source else { continue };
-            if **effect == Effect::Clock {
-                clocks.push(node);
-                self.take_as_given(node);
-            } else {
-                self.redefine(node, Source::Apply(Op::Clone, operands[..1].into()));
-            }
-        }
+        self.silence_prints();
+        let clocks: Vec<NodeId> = self.effects().collect();
+        clocks.iter().for_each(|&clock| self.take_as_given(clock));
         clocks
     }
 
-    /// The reductions behind `results` that are small enough to keep for a backward pass, which saves it a pass.
+    pub(crate) fn silence_prints(&mut self) {
+        for node in self.effects().collect::<Vec<_>>() {
+            if let Source::Effect(effect, operands) = &self[node].source
+                && **effect != Effect::Clock
+            {
+                self.redefine(node, Source::Apply(Op::Clone, operands[..1].into()));
+            }
+        }
+    }
+
+    /// The groupings and the small reductions behind `results`, which are worth keeping for a backward pass.
     pub fn statistics(&self, results: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
         const SHORTEST_ROW: usize = 32;
         let is_needed = self.needed_by(results);
         let is_small = |&node: &NodeId| match &self[node].source {
             Source::Reduce(reduction) => self[reduction.operands[0]].count() >= SHORTEST_ROW * self[node].count(),
+            Source::Group(_) => true,
             _ => false,
         };
         self.ids().filter(|node| is_needed[node.index()]).filter(is_small).collect()
@@ -113,6 +118,8 @@ impl Graph {
         let operands = source.operands();
         let shape = self[operands[k]].shape.clone();
         match source {
+            _ if shape.contains(&0) => self.write(|term| term(operands[k]).zeros()),
+            Source::Gather(gather) => self.gradient_of_gather(gather, g),
             Source::Apply(op, _) => {
                 let full = self.write(|term| {
                     let operands = std::array::from_fn(|k| term(operands[k.min(operands.len() - 1)]));

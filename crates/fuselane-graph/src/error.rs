@@ -31,6 +31,15 @@ pub enum Error {
     /// The channels of a `group_norm` do not fall into its groups.
     #[error("{channels} channels do not make {groups} equal groups")]
     Groups { channels: usize, groups: isize },
+    /// An index does not suit its array.
+    #[error("an index of shape {index:?} does not fit an array of shape {shape:?} along dimension {dim}")]
+    IndexShape { index: Vec<usize>, shape: Vec<usize>, dim: usize },
+    /// An index is not of integers.
+    #[error("an index must hold integers, not {0}")]
+    IndexType(DType),
+    /// There are indices, but nothing that they could name.
+    #[error("every index is out of bounds for a dimension of size 0")]
+    NothingToIndex,
     /// A user's combiner cannot be used.
     #[error("the combiner of a reduction {0}")]
     Combiner(&'static str),

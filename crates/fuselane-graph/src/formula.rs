@@ -9,6 +9,8 @@ use crate::{DType, Effect, Op, Reducer};
 pub enum Step {
     /// The element of the kernel's read with this number.
     Read(usize),
+    /// As `Read`, but further on in memory by the bytes that an earlier int64 step gives.
+    Fetch(usize, u32),
     /// The kernel's scalar with this number.
     Scalar(usize),
     /// A [`Number::word`](crate::Number::word).
@@ -22,10 +24,16 @@ pub enum Step {
 }
 
 impl Step {
+    /// The number of the read, if it is one.
+    pub fn read(&self) -> Option<usize> {
+        if let Self::Read(read) | Self::Fetch(read, _) = *self { Some(read) } else { None }
+    }
+
     /// The earlier steps that it uses.
     pub fn operands(&self) -> &[u32] {
         match self {
             Self::Read(_) | Self::Scalar(_) | Self::Constant(_) => &[],
+            Self::Fetch(_, offset) => std::slice::from_ref(offset),
             Self::Apply(_, operands) | Self::Effect(_, operands) | Self::Reduce(.., operands) => operands,
         }
     }
@@ -43,6 +51,10 @@ pub struct Formula {
     pub is_per_row: Vec<bool>,
     /// The results, by their operand numbers, that take the sum of all rows along the last dimension that is kept.
     pub accumulated: Vec<usize>,
+    /// If the rows are segments, the read that holds their offsets.
+    pub offsets: Option<usize>,
+    /// The results that lie further on in memory, by their operand numbers, each with the step that gives the bytes.
+    pub scattered: Vec<(usize, u32)>,
 }
 
 /// When a step of a formula with reductions can be computed.
@@ -57,8 +69,28 @@ pub struct Timing {
 impl Formula {
     /// The type of each read, then of each result: the kernel's operands.
     pub fn operand_types(&self) -> Vec<DType> {
-        let reads = self.steps.iter().filter(|(step, _)| matches!(step, Step::Read(_))).map(|&(_, dtype)| dtype);
-        reads.chain(self.results.iter().map(|&step| self.steps[step as usize].1)).collect()
+        let mut types = vec![DType::Bool; self.reads()];
+        self.steps
+            .iter()
+            .filter_map(|(step, dtype)| step.read().zip(Some(*dtype)))
+            .for_each(|(read, dtype)| types[read] = dtype);
+        types.extend(self.results.iter().map(|&step| self.steps[step as usize].1));
+        types
+    }
+
+    /// The number of reads.
+    pub fn reads(&self) -> usize {
+        self.steps.iter().filter_map(|(step, _)| step.read()).max().map_or(0, |last| last + 1)
+    }
+
+    /// Whether an index says where this read lies.
+    pub fn fetches(&self, read: usize) -> bool {
+        self.steps.iter().any(|(step, _)| matches!(step, Step::Fetch(own, _) if *own == read))
+    }
+
+    /// Whether it can record a fault.
+    pub fn checks(&self) -> bool {
+        self.steps.iter().any(|(step, _)| matches!(step, Step::Apply(Op::Check, _)))
     }
 
     /// Whether it has reductions.
@@ -74,6 +106,9 @@ impl Formula {
             let passes = operands.clone().map(|timing| timing.passes).max().unwrap_or(0);
             timings.push(match step {
                 Step::Read(read) => Timing { passes, is_per_row: self.is_per_row[*read] },
+                Step::Fetch(read, offset) => {
+                    Timing { passes, is_per_row: self.is_per_row[*read] && timings[*offset as usize].is_per_row }
+                }
                 Step::Reduce(..) => Timing { passes: passes + 1, is_per_row: true },
                 _ => Timing { passes, is_per_row: operands.into_iter().all(|timing| timing.is_per_row) },
             });
@@ -83,9 +118,12 @@ impl Formula {
 
     /// A short identifier made of the first few operations, for profilers.
     pub fn name(&self) -> String {
-        let mut words = vec!["fuselane"];
-        for (step, _) in &self.steps {
+        let mut words = vec![if self.offsets.is_some() { "fuselane_segment" } else { "fuselane" }];
+        let is_indexing = self.steps.iter().any(|(step, _)| matches!(step, Step::Fetch(..)));
+        for (step, dtype) in &self.steps {
             let word = match step {
+                Step::Fetch(..) => "gather",
+                Step::Apply(..) if is_indexing && !dtype.is_inexact() => continue,
                 Step::Apply(op, _) if *op != Op::Retype && words.len() < 6 => op.name(),
                 Step::Effect(effect, _) => effect.name(),
                 Step::Reduce(reducer, ..) => reducer.name(),

@@ -6,7 +6,8 @@ use std::{fmt, ops, slice};
 
 use smallvec::SmallVec;
 
-use crate::{DType, Error, Kind, Number, Op, Reduction, Shape, View};
+use crate::segments::Grouped;
+use crate::{DType, Error, Gather, Grouping, Kind, Number, Op, Reduction, Shape, View};
 
 /// A node's place in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,6 +45,10 @@ pub enum Source {
     Scalar(usize),
     /// A number that is known when compiling, as a [`Number::word`].
     Constant(u64),
+    /// As `Constant`, but it follows from shapes, so it is an argument of the launch.
+    Literal(u64),
+    /// The address at which kernels record a bad index.
+    FaultRecord,
     /// Each element's number in row-major order.
     Position,
     /// An operation on operands that broadcast to the node's shape, and have the types that it computes in.
@@ -58,15 +63,29 @@ pub enum Source {
     Concat(usize, Box<[NodeId]>),
     /// A reduction, whose dimensions stay with size 1.
     Reduce(Box<Reduction>),
+    /// The elements that an index names.
+    Gather(Box<Gather>),
+    /// For keys from 0 to `n`: where the run of each starts once they are sorted, then the stable order that sorts them.
+    Group(NodeId),
+    /// For each number from 0 up, how many of these sorted ones are below it.
+    Search(NodeId),
 }
 
 impl Source {
     /// The nodes that it names.
     pub fn operands(&self) -> &[NodeId] {
         match self {
-            Self::Input(_) | Self::Scalar(_) | Self::Constant(_) | Self::Position => &[],
+            Self::Input(_)
+            | Self::Scalar(_)
+            | Self::Constant(_)
+            | Self::Literal(_)
+            | Self::FaultRecord
+            | Self::Position => &[],
             Self::Apply(_, operands) | Self::Effect(_, operands) => operands,
-            Self::View(source, _) | Self::Reshape(source) => slice::from_ref(source),
+            Self::Gather(gather) => &gather.operands,
+            Self::View(source, _) | Self::Reshape(source) | Self::Group(source) | Self::Search(source) => {
+                slice::from_ref(source)
+            }
             Self::Concat(_, parts) => parts,
             Self::Reduce(reduction) => &reduction.operands,
         }
@@ -74,7 +93,11 @@ impl Source {
 
     /// The nodes whose values it needs.
     pub fn values(&self) -> &[NodeId] {
-        &self.operands()[usize::from(matches!(self, Self::Apply(Op::Fill, _)))..]
+        match self {
+            Self::Apply(Op::Fill, operands) => &operands[1..],
+            Self::Apply(Op::Graft, operands) => &operands[..1],
+            _ => self.operands(),
+        }
     }
 }
 
@@ -121,6 +144,10 @@ pub struct Graph {
     inputs: SmallVec<[NodeId; 4]>,
     scalars: SmallVec<[u64; 8]>,
     bindings: Vec<Binding>,
+    /// The indices that are grouped already.
+    pub(crate) grouped: Vec<Grouped>,
+    /// The inputs that are prepared segments.
+    pub(crate) declared: Vec<(NodeId, Grouping)>,
 }
 
 impl Graph {
@@ -182,6 +209,19 @@ impl Graph {
     pub(crate) fn push(&mut self, source: Source, dtype: DType, shape: Shape) -> NodeId {
         self.nodes.push(Node { source, dtype, shape });
         NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// As [`push`](Self::push), unless there is such a node.
+    pub(crate) fn intern(&mut self, source: Source, dtype: DType, shape: Shape) -> NodeId {
+        let (first, node) = (source.operands()[0].index(), Node { source, dtype, shape });
+        let known = self.ids().skip(first).find(|&other| self[other] == node);
+        known.unwrap_or_else(|| self.push(node.source, dtype, node.shape))
+    }
+
+    /// Adds a number that follows from shapes, in a type that holds it. Other shapes then need no other code.
+    pub(crate) fn literal(&mut self, number: Number, dtype: DType) -> NodeId {
+        let real = self.push(Source::Literal(number.word(dtype.part()).unwrap_or(0)), dtype.part(), Shape::new());
+        self.retype(real, dtype)
     }
 
     pub(crate) fn redefine(&mut self, node: NodeId, source: Source) {
@@ -294,6 +334,11 @@ impl fmt::Display for Graph {
                 Source::Input(input) => format!("input {input}"),
                 Source::Scalar(scalar) => format!("scalar {scalar}"),
                 Source::Constant(word) => format!("constant {word:#x}"),
+                Source::Literal(word) => format!("literal {word:#x}"),
+                Source::FaultRecord => "fault record".to_owned(),
+                Source::Gather(gather) => format!("gather({operands}, dim={})", gather.dim),
+                Source::Group(_) => format!("group({operands})"),
+                Source::Search(_) => format!("search({operands})"),
                 Source::Position => "position".to_owned(),
                 Source::Apply(Op::PowerOf(exponent), _) => format!("pow({operands}, {exponent})"),
                 Source::Apply(op, _) => format!("{}({operands})", op.name()),
@@ -301,7 +346,10 @@ impl fmt::Display for Graph {
                 Source::View(..) => format!("view({operands})"),
                 Source::Reshape(_) => format!("reshape({operands})"),
                 Source::Concat(dim, _) => format!("cat({operands}, dim={dim})"),
-                Source::Reduce(reduction) => format!("{}({operands})", reduction.reducer.name()),
+                Source::Reduce(reduction) => {
+                    let prefix = if reduction.segments.is_some() { "segment_" } else { "" };
+                    format!("{prefix}{}({operands})", reduction.reducer.name())
+                }
             };
             writeln!(f, "v{number}: {dtype}{shape:?} = {text}")?;
         }

@@ -166,7 +166,9 @@ pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> V
                 };
                 layout.reshaped(&node.shape).map_or_else(row_major, |layout| layout.strides)
             }
-            Source::Apply(Op::Fill, operands) | Source::Effect(_, operands) => dense(order_of(&operands[..1], dialect)),
+            Source::Apply(Op::Fill | Op::Graft, operands) | Source::Effect(_, operands) => {
+                dense(order_of(&operands[..1], dialect))
+            }
             Source::Apply(_, operands) => dense(order_of(operands, dialect)),
             // Of the orders that all parts share, PyTorch keeps only channels-last.
             Source::Concat(_, parts) => {
@@ -174,10 +176,11 @@ pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> V
                 let is_channels_last = matches!(shared[..], [1, 3, 2, 0] | [1, 4, 3, 2, 0]);
                 if dialect == Dialect::NumPy || is_channels_last { dense(shared) } else { row_major() }
             }
-            Source::Reduce(reduction) if dialect == Dialect::NumPy => {
+            Source::Reduce(reduction) if dialect == Dialect::NumPy && reduction.segments.is_none() => {
                 dense(order_of(&reduction.operands[..1], dialect))
             }
-            Source::Reduce(_) => row_major(),
+            Source::Reduce(_) | Source::Gather(_) | Source::Group(_) | Source::Search(_) => row_major(),
+            Source::Literal(_) | Source::FaultRecord => row_major(),
         });
     }
     strides

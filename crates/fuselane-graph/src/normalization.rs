@@ -1,8 +1,9 @@
 //! The functions that bring a reduction's result back to the elements: softmax, norm layers and cross-entropy.
 
 use crate::aggregate::{Moments, exponentials, norm};
+use crate::rows::Rows;
 use crate::term::Term;
-use crate::{Aggregate, DType, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
+use crate::{Aggregate, DType, Error, Fault, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
 
 /// Up to this length a row stays near, so a pass for its maximum costs less than a second exponential.
 const NEAR_ROW: f64 = 16384.0;
@@ -45,15 +46,12 @@ impl Graph {
             let eps = eps.unwrap_or_else(|| x.real().like(0.0));
             let scaled = |deviations, variance| standardized(deviations, variance, eps);
             let standard = |x, kept: &[usize]| {
-                let Moments { deviations, variance } = Moments::of(x, kept, 0.0);
-                scaled(deviations, variance)
+                let Moments { deviations, squares } = Moments::of(x, kept.into());
+                scaled(deviations, squares / deviations.length(kept))
             };
             let y = match (aggregate, mean.zip(variance)) {
-                (Softmax, _) => softmax(x, kept),
-                (LogSoftmax, _) => {
-                    let (largest, sum) = exponentials(x, kept);
-                    x - largest - sum.then(Op::Log)
-                }
+                (Softmax, _) => softmax(x, kept.into()),
+                (LogSoftmax, _) => log_softmax(x, kept.into()),
                 (Normalize, _) => x / norm(x, setting, kept).with(Op::ClampMin, eps).cast(x.dtype()),
                 (RmsNorm, _) => scaled(x, (x * x).mean(kept)),
                 (GroupNorm, _) => {
@@ -87,7 +85,7 @@ impl Graph {
         self.reshape(vector, &only_along(shape, dim))
     }
 
-    /// A class that does not exist gives NaN.
+    /// A class that does not exist is a fault, and gives NaN.
     fn cross_entropy(
         &mut self,
         x: NodeId,
@@ -116,7 +114,7 @@ impl Graph {
         let ignored = self.converted(ignored, DType::Int64)?;
         self.write(|term| {
             let (x, weights) = (term(x).widened(), weights.map(term));
-            let (largest, sum) = exponentials(x, &kept);
+            let (largest, sum) = exponentials(x, Rows::Dense(&kept));
             let weighted = |value| weights.map_or(value, |weights| weights * value);
             let surprises = || weighted(largest - x + sum.then(Op::Log));
             let (losses, counts) = if has_labels {
@@ -128,7 +126,7 @@ impl Graph {
                 if smoothing != 0.0 {
                     loss = loss * (1.0 - smoothing) + surprises().sum(&kept) * (smoothing / classes);
                 }
-                let exists = label.with(Op::Ge, 0.0) & label.with(Op::Lt, classes);
+                let exists = label.except_where(is_ignored).check(0, shape[dim], Fault::Class);
                 let loss = loss * exists.select(x.like(1.0), f64::NAN).except_where(is_ignored);
                 (loss.except_where(is_ignored), weight.except_where(is_ignored))
             } else {
@@ -150,13 +148,20 @@ fn standardized<'g>(deviations: Term<'g>, variance: Term<'g>, eps: Term<'g>) -> 
     deviations * (variance + eps).then(Op::Rsqrt)
 }
 
-fn peak<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
-    x.change(|graph, x| graph.combine(Reducer::Peak, 0, &[x], kept)).then(Op::Detach)
+/// As in PyTorch, an infinite value makes its whole row NaN.
+fn spoiled_exponentials<'g>(x: Term<'g>, rows: Rows<'_>) -> (Term<'g>, Term<'g>) {
+    let (largest, sum) = exponentials(x, rows);
+    (largest, sum + largest * 0.0)
 }
 
-fn softmax<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
-    let far = (x.length(kept) > NEAR_ROW).then(|| exponentials(x, kept));
-    let largest = far.map_or_else(|| peak(x, kept), |(largest, _)| largest);
-    let exponential = (x - largest).then(Op::Exp);
-    exponential * (1.0 / far.map_or_else(|| exponential.sum(kept), |(_, sum)| sum))
+pub(crate) fn softmax<'g>(x: Term<'g>, rows: Rows<'_>) -> Term<'g> {
+    let far = (matches!(rows, Rows::Segments(_)) || x.longest(rows) > NEAR_ROW).then(|| spoiled_exponentials(x, rows));
+    let peak = || x.change(|graph, x| graph.combine(Reducer::Peak, 0, &[x], rows)).then(Op::Detach);
+    let exponential = (x - far.map_or_else(peak, |(largest, _)| largest).spread(rows)).then(Op::Exp);
+    exponential * (1.0 / far.map_or_else(|| exponential.sum(rows), |(_, sum)| sum)).spread(rows)
+}
+
+pub(crate) fn log_softmax<'g>(x: Term<'g>, rows: Rows<'_>) -> Term<'g> {
+    let (largest, sum) = spoiled_exponentials(x, rows);
+    x - largest.spread(rows) - sum.then(Op::Log).spread(rows)
 }

@@ -256,6 +256,13 @@ operations! {
         Retype "retype" 1;
         /// The second operand, with the shape and the order of dimensions of the first.
         Fill "fill" 2;
+        /// The first operand, whose gradient goes to the second. That is not computed.
+        Graft "graft" 2;
+        /// A negative index, counted from the end of a dimension of this size.
+        FromEnd "from_end" 2;
+        /// Whether a value is in range, from the lowest one, a [`Fault::tag`](crate::Fault::tag), and the address
+        /// at which to record one that is not.
+        Check "check" 4;
         /// From a seed and a position, a number from 0 up to 1.
         Uniform "rand" 2;
         /// From a seed and a position, a standard normal number.

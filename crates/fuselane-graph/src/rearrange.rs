@@ -101,7 +101,7 @@ impl Graph {
         self.view(node, View::slice(&self[node].shape, dim, start, count, step))
     }
 
-    fn narrow(&mut self, node: NodeId, dim: usize, start: usize, end: usize) -> Result<NodeId, Error> {
+    pub(crate) fn narrow(&mut self, node: NodeId, dim: usize, start: usize, end: usize) -> Result<NodeId, Error> {
         self.stepped(node, dim, start, end - start, 1)
     }
 

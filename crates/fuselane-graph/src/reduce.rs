@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::rows::Rows;
 use crate::term::Term;
-use crate::{Error, Formula, Graph, NodeId, Op, Shape, Source, Step};
+use crate::{Dialect, Error, Formula, Graph, NodeId, Op, Operand, Segments, Source, Step};
 
 /// The lengths of the rows that a kernel can sum in blocks while it reduces them, and the most rows of a block.
 pub(crate) const BLOCKED_LENGTHS: RangeInclusive<usize> = 64..=8192;
@@ -62,11 +63,19 @@ pub struct Reduction {
     pub reducer: Reducer,
     /// Which value of the combined tuple the node is.
     pub part: u8,
-    /// The tuple's values. The dimensions that have size 1 in the result are reduced; they hold two elements or more.
+    /// The tuple's values, then the segments' offsets and order.
     pub operands: SmallVec<[NodeId; 4]>,
+    /// Without these, the dimensions that have size 1 in the result are reduced; they hold two elements or more.
+    pub segments: Option<Segments>,
 }
 
 impl Reduction {
+    /// The operands that the reducer takes.
+    pub(crate) fn tuple(&self) -> &[NodeId] {
+        let others = self.segments.map_or(0, |segments| 1 + usize::from(segments.order.is_some()));
+        &self.operands[..self.operands.len() - others]
+    }
+
     /// The operands through which a gradient flows back.
     pub(crate) fn channels(&self) -> &[NodeId] {
         if self.part == 0 && matches!(self.reducer, Reducer::Peak | Reducer::Exponentials) {
@@ -79,7 +88,7 @@ impl Reduction {
 
 /// A user's combiner, as nodes of one element.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Combiner<'a> {
+struct Combiner<'a> {
     /// The stand-ins for the values of one tuple, then for those of the other.
     pub parameters: &'a [NodeId],
     /// The combined tuple.
@@ -87,29 +96,38 @@ pub(crate) struct Combiner<'a> {
 }
 
 impl Graph {
-    /// A part of the tuple `operands`, combined over the dimensions that have size 1 in `kept`.
+    /// A part of the tuple `operands`, combined over each row. For an empty segment, only a sum or a product is of use.
     pub(crate) fn combine(
         &mut self,
         reducer: Reducer,
         part: usize,
         operands: &[NodeId],
-        kept: &[usize],
+        rows: Rows<'_>,
     ) -> Result<NodeId, Error> {
-        let (own, dtype) = (operands[part], self[operands[part]].dtype);
-        let is_empty = self[own].shape.iter().zip(kept).any(|sizes| sizes == (&0, &1));
-        if self[own].shape[..] == *kept {
-            return Ok(own);
-        } else if is_empty && !matches!(reducer, Reducer::Fold(Op::Add | Op::Mul) | Reducer::Exponentials) {
-            return Err(Error::Empty(reducer.name()));
-        } else if self[own].count() == 0 {
-            let identity = self.constant(f64::from(reducer == Reducer::Fold(Op::Mul)), dtype);
-            return self.broadcast(identity, kept);
+        let (own, dtype, mut operands) = (operands[part], self[operands[part]].dtype, SmallVec::from(operands));
+        let (mut kept, mut segments) = (self[own].shape.clone(), None);
+        match rows {
+            Rows::Dense(shape) if kept[..] == *shape => return Ok(own),
+            Rows::Dense(shape) => {
+                let is_empty = kept.iter().zip(shape).any(|sizes| sizes == (&0, &1));
+                if is_empty && !matches!(reducer, Reducer::Fold(Op::Add | Op::Mul) | Reducer::Exponentials) {
+                    return Err(Error::Empty(reducer.name()));
+                }
+                kept = shape.into();
+            }
+            Rows::Segments(given) => {
+                (kept[given.dim], segments) = (given.size, Some(given));
+                operands.extend([given.offsets].into_iter().chain(given.order));
+            }
         }
-        let source = Source::Reduce(Box::new(Reduction { reducer, part: part as u8, operands: operands.into() }));
+        if self[own].count() == 0 || kept.contains(&0) {
+            let identity = self.constant(f64::from(reducer == Reducer::Fold(Op::Mul)), dtype);
+            let identity = self.broadcast(identity, &kept)?;
+            return Ok(self.push(Source::Apply(Op::Graft, [identity, own][..].into()), dtype, kept));
+        }
         // A backward pass asks again for parts that the forward one has kept.
-        let known =
-            self.ids().skip(own.index()).find(|&node| self[node].source == source && self[node].shape[..] == *kept);
-        Ok(known.unwrap_or_else(|| self.push(source, dtype, Shape::from_slice(kept))))
+        let reduction = Reduction { reducer, part: part as u8, operands, segments };
+        Ok(self.intern(Source::Reduce(Box::new(reduction)), dtype, kept))
     }
 
     /// The sum of `node` over the dimensions that have size 1 in `shape`, which has its rank.
@@ -150,14 +168,18 @@ impl Graph {
         self.broadcast(zero, &[1])
     }
 
-    /// One of the arrays `values`, after `combiner` has combined them over the dimensions that have size 1 in `kept`.
-    pub(crate) fn combine_by(
-        &mut self,
-        combiner: Combiner<'_>,
-        part: usize,
-        values: &[NodeId],
-        kept: &[usize],
-    ) -> Result<NodeId, Error> {
+    /// The nodes among the operands of [`reduce_by`](Self::reduce_by), and the result for an empty row.
+    pub(crate) fn combiner_operands(&mut self, operands: &[Operand]) -> Result<(Vec<NodeId>, Operand), Error> {
+        let node = |&operand: &Operand| self.converted(operand, self.common_type(Dialect::default(), &[operand]));
+        let nodes = operands[..operands.len() / 4 * 4].iter().map(node).collect::<Result<_, _>>()?;
+        Ok((nodes, operands[operands.len() - 1]))
+    }
+
+    /// One of the arrays among such nodes, after their combiner has combined each row.
+    pub(crate) fn combine_by(&mut self, part: usize, nodes: &[NodeId], rows: Rows<'_>) -> Result<NodeId, Error> {
+        let width = nodes.len() / 4;
+        let (values, combiner) =
+            (&nodes[..width], Combiner { parameters: &nodes[width..3 * width], results: &nodes[3 * width..] });
         let (shape, dtype) = (self[values[0]].shape.clone(), self[values[part]].dtype);
         let (mut operands, mut results) = (Vec::new(), Vec::new());
         for (&value, &result) in values.iter().zip(combiner.results) {
@@ -173,7 +195,7 @@ impl Graph {
         let is_present = self.constant(1.0, crate::DType::Int32);
         operands.push(self.broadcast(is_present, &shape)?);
         let formula = self.formula_of(Combiner { results: &results, ..combiner }, &mut operands)?;
-        let combined = self.combine(Reducer::Custom(Arc::new(formula)), part, &operands, kept)?;
+        let combined = self.combine(Reducer::Custom(Arc::new(formula)), part, &operands, rows)?;
         Ok(self.retype(combined, dtype))
     }
 
@@ -216,7 +238,8 @@ impl Graph {
 
     /// The gradient of the first operand of a reduction, from that of its result `node`.
     pub(crate) fn spread_gradient(&mut self, node: NodeId, reduction: &Reduction, g: NodeId) -> Result<NodeId, Error> {
-        let (Reduction { reducer, operands, .. }, kept) = (reduction, &self[node].shape.clone());
+        let (reducer, operands, shape) = (&reduction.reducer, reduction.tuple(), self[node].shape.clone());
+        let kept = reduction.segments.map_or(Rows::Dense(&shape), Rows::Segments);
         if let Reducer::Custom(_) = reducer {
             return Err(Error::Unsupported("the gradient of a reduction with a combiner of one's own"));
         }
@@ -225,16 +248,17 @@ impl Graph {
             _ => self.combine(reducer.clone(), 1 - usize::from(reduction.part), operands, kept)?,
         };
         let gradient = self.write(|term| {
-            let (x, g) = (term(operands[0]), term(g));
+            let (x, of_row, other) = (term(operands[0]), term(g), term(other_part).spread(kept));
+            let g = of_row.spread(kept);
             match reducer {
                 Reducer::Fold(Op::Add) => g,
                 Reducer::Fold(Op::Mul) => g * product_of_others(x, kept).conj(),
                 Reducer::Fold(_) => {
-                    let wins = x.with(Op::Eq, term(node)) | x.then(Op::IsNan);
-                    (g / wins.cast(x.dtype()).sum(kept)).only_where(wins)
+                    let wins = x.with(Op::Eq, other) | x.then(Op::IsNan);
+                    (of_row / wins.cast(x.dtype()).sum(kept).with(Op::ClampMin, 1.0)).spread(kept).only_where(wins)
                 }
-                Reducer::Winner(_) => g.only_where(term(operands[1]).with(Op::Eq, term(other_part))),
-                _ => g * (x - term(other_part)).then(Op::Exp),
+                Reducer::Winner(_) => g.only_where(term(operands[1]).with(Op::Eq, other)),
+                _ => g * (x - other).then(Op::Exp),
             }
         })?;
         self.broadcast(gradient, &self[operands[0]].shape.clone())
@@ -242,11 +266,11 @@ impl Graph {
 }
 
 /// One zero among the others stays a factor, so that second derivatives see it.
-fn product_of_others<'g>(x: Term<'g>, kept: &[usize]) -> Term<'g> {
+fn product_of_others<'g>(x: Term<'g>, kept: Rows<'_>) -> Term<'g> {
     let is_zero = x.with(Op::Eq, 0.0);
     let (nonzero, zero, count) =
         (is_zero.select(x.like(1.0), x), x.only_where(is_zero), is_zero.cast(x.dtype().part()));
-    let other_zeros = count.sum(kept) - count;
-    let factor = other_zeros.with(Op::Eq, 0.0).select(x.like(1.0), zero.sum(kept) - zero);
-    (nonzero.fold(Op::Mul, kept) / nonzero * factor).only_where(other_zeros.with(Op::Lt, 2.0))
+    let other_zeros = count.sum(kept).spread(kept) - count;
+    let factor = other_zeros.with(Op::Eq, 0.0).select(x.like(1.0), zero.sum(kept).spread(kept) - zero);
+    (nonzero.fold(Op::Mul, kept).spread(kept) / nonzero * factor).only_where(other_zeros.with(Op::Lt, 2.0))
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops;
 
-use crate::{DType, Error, Graph, Kind, NodeId, Op, Operand, Reducer, Shape};
+use crate::{DType, Error, Graph, Kind, NodeId, Number, Op, Operand, Shape};
 
 /// A graph that is being written to, and the first error that this met.
 pub(crate) struct Writer(RefCell<(Graph, Option<Error>)>);
@@ -79,7 +79,7 @@ impl<'g> Term<'g> {
         let nodes = [self].into_iter().chain(others).map(|term| term.node);
         self.change(|graph, _| match op {
             // The exponent keeps its own type.
-            Op::Ldexp => graph.operation(op, nodes.collect(), dtype),
+            Op::Ldexp | Op::FromEnd => graph.operation(op, nodes.collect(), dtype),
             _ => graph.typed(op, &nodes.map(Operand::Node).collect::<Vec<_>>(), dtype),
         })
     }
@@ -127,7 +127,6 @@ impl<'g> Term<'g> {
     }
 }
 
-/// Reductions run over the dimensions that have size 1 in `kept`.
 impl<'g> Term<'g> {
     pub fn shape(self) -> Shape {
         self.writer.0.borrow().0[self.node].shape.clone()
@@ -150,36 +149,20 @@ impl<'g> Term<'g> {
         self.change(|graph, node| graph.broadcast(node, shape))
     }
 
-    fn row_shape(self, kept: &[usize]) -> Shape {
-        self.shape().iter().zip(kept).map(|(&whole, &kept)| if kept == 1 { whole } else { 1 }).collect()
+    /// A number that follows from shapes, in this term's type.
+    pub fn literal(self, number: Number) -> Self {
+        self.change(|graph, node| Ok(graph.literal(number, graph[node].dtype)))
     }
 
-    /// The elements of a row.
-    pub fn length(self, kept: &[usize]) -> f64 {
-        self.row_shape(kept).iter().product::<usize>() as f64
+    pub fn size(self, size: usize) -> Self {
+        self.literal(Number::Int(size as i64))
     }
 
-    pub fn place_in_row(self, kept: &[usize]) -> Self {
-        let row = self.row_shape(kept);
-        self.change(|graph, _| graph.position(&row))
-    }
-
-    /// A part of the pairs of this term and `other`, combined.
-    pub fn combined(self, reducer: Reducer, part: usize, other: Self, kept: &[usize]) -> Self {
-        let other = other.broadcast(&self.shape());
-        self.change(|graph, node| graph.combine(reducer, part, &[node, other.node], kept))
-    }
-
-    pub fn fold(self, op: Op, kept: &[usize]) -> Self {
-        self.change(|graph, node| graph.combine(Reducer::Fold(op), 0, &[node], kept))
-    }
-
-    pub fn sum(self, kept: &[usize]) -> Self {
-        self.fold(Op::Add, kept)
-    }
-
-    pub fn mean(self, kept: &[usize]) -> Self {
-        self.sum(kept) / self.length(kept)
+    /// This term, whose gradient goes to `carrier`.
+    pub fn grafted(self, carrier: Self) -> Self {
+        self.change(|graph, node| {
+            graph.operation(Op::Graft, [node, carrier.node].into_iter().collect(), graph[node].dtype)
+        })
     }
 }
 

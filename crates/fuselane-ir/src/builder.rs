@@ -23,7 +23,8 @@ struct Scope {
 struct Origin {
     depth: usize,
     serial: usize,
-    constant: Option<u64>,
+    /// A carried value has none.
+    definition: Option<Op>,
 }
 
 struct State {
@@ -40,9 +41,9 @@ impl State {
         self.scopes.len() - 1
     }
 
-    fn declare(&mut self, ty: Type, depth: usize, constant: Option<u64>) -> Value {
+    fn declare(&mut self, ty: Type, depth: usize, definition: Option<Op>) -> Value {
         self.kernel.types.push(ty);
-        self.origins.push(Origin { depth, serial: self.scopes[depth].serial, constant });
+        self.origins.push(Origin { depth, serial: self.scopes[depth].serial, definition });
         Value(self.origins.len() as u32 - 1)
     }
 
@@ -52,7 +53,7 @@ impl State {
     }
 
     fn define(&mut self, op: Op, ty: Type) -> Value {
-        let is_ordered = matches!(op, Op::Load(_) | Op::Clock(_) | Op::SwapWorkers(..));
+        let is_ordered = matches!(op, Op::Load(_) | Op::Clock(_) | Op::SwapWorkers(..) | Op::Peers(..));
         if !is_ordered && let Some(&value) = self.known.get(&(op, ty)).filter(|&&value| self.is_visible(value)) {
             return value;
         }
@@ -62,7 +63,7 @@ impl State {
             Some(depth) => depth.max(self.scopes[self.depth()].floor),
             None => 0,
         };
-        let value = self.declare(ty, depth, if let Op::Constant(bits) = op { Some(bits) } else { None });
+        let value = self.declare(ty, depth, Some(op));
         self.scopes[depth].statements.push(Statement::Define(value, op));
         if !is_ordered {
             self.known.insert((op, ty), value);
@@ -118,8 +119,12 @@ impl Builder {
         Val { builder: self, value, ty: self.state.borrow().kernel.type_of(value) }
     }
 
+    pub(crate) fn definition(&self, value: Value) -> Option<Op> {
+        self.state.borrow().origins[value.index()].definition
+    }
+
     pub(crate) fn constant_bits(&self, value: Value) -> Option<u64> {
-        self.state.borrow().origins[value.index()].constant
+        if let Some(Op::Constant(bits)) = self.definition(value) { Some(bits) } else { None }
     }
 
     pub(crate) fn define(&self, op: Op, ty: Type) -> Val<'_> {
@@ -286,7 +291,7 @@ impl Builder {
         let mut state = self.state.borrow_mut();
         let body = state.scopes.pop().expect("a region is open").statements;
         let depth = state.depth();
-        let outside = Origin { depth, serial: state.scopes[depth].serial, constant: None };
+        let outside = Origin { depth, serial: state.scopes[depth].serial, definition: None };
         for carried in &region.carried {
             state.origins[carried.variable.index()] = outside;
         }

@@ -82,6 +82,7 @@ macro_rules! integer_operations {
                 Op::Unary(Unary::Neg, _) => lanes.one(<$ty>::wrapping_neg),
                 Op::Unary(Unary::Abs, _) => lanes.one(<$ty>::wrapping_abs),
                 Op::Unary(Unary::Not, _) => lanes.one(|a: $ty| !a),
+                Op::Unary(Unary::CountOnes, _) => lanes.one(|a: $ty| a.count_ones() as $ty),
                 Op::Binary(Binary::Add, ..) => lanes.two(<$ty>::wrapping_add),
                 Op::Binary(Binary::Sub, ..) => lanes.two(<$ty>::wrapping_sub),
                 Op::Binary(Binary::Mul, ..) => lanes.two(<$ty>::wrapping_mul),

@@ -15,10 +15,12 @@ pub struct Features {
     pub wide_integers: bool,
     /// [`Binary::MulHigh`] of `I64`.
     pub wide_products: bool,
-    /// [`Op::SwapWorkers`]. The interpreter lacks it.
+    /// [`Op::SwapWorkers`] and [`Op::Peers`]. The interpreter lacks them.
     pub worker_swaps: bool,
     /// Masked access to cells of one or two bytes.
     pub narrow_masks: bool,
+    /// [`Pattern::Offsets`] of many lanes.
+    pub gathers: bool,
 }
 
 impl Features {
@@ -31,6 +33,7 @@ impl Features {
         wide_products: true,
         worker_swaps: true,
         narrow_masks: true,
+        gathers: true,
     };
 }
 
@@ -46,6 +49,8 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         Op::Binary(Binary::Scale, x, exponent) if !features.scale => scale(val(x), val(exponent)),
         Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if lacks_min_max => extreme(op, val(a), val(b)),
         Op::Narrow(Half::BF16, x) if !features.narrow_bf16 => narrow_bf16(val(x)),
+        Op::Load(access) if needs_gather(features, access, ty.lanes) => gather(access.map(val), ty.lanes),
+        Op::Peers(_, x) if !features.worker_swaps => peers(val(x)),
         Op::Load(access) if needs_lane_loop(features, access, ty.lanes) => load_lanes(access.map(val), ty.lanes),
         Op::Binary(Binary::MulHigh, a, b) if ty.scalar == Scalar::I64 && !features.wide_products => {
             mul_high(val(a), val(b))
@@ -71,9 +76,10 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
 
 /// Writes the store in simpler operations and returns true, if `features` lacks it.
 pub(crate) fn store<'b>(features: Features, access: Access<Val<'b>>, value: Val<'b>) -> bool {
-    let is_lacking = needs_lane_loop(features, access, value.lanes());
+    let is_lacking = needs_lane_loop(features, access, value.lanes()) || needs_gather(features, access, value.lanes());
     if is_lacking {
         let builder = value.builder;
+        let (access, value) = (Access { cell: as_integer(access.cell), ..access }, value.bits());
         let staged = stage(access.cell, value);
         each_active_lane(access, value.lanes(), |lane, element| {
             builder.store(element, builder.load(Access { index: lane, ..staged }, 1));
@@ -119,18 +125,32 @@ fn mul_high<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
     a_high * b_high + carry + ((a_low * b_high + middle) >> 32)
 }
 
-fn swap_workers(x: Val<'_>, distance: u16) -> Val<'_> {
+/// Shows each worker's `x` to the others while `read` runs, which gets the function that reads a worker's.
+fn exchange<'b>(x: Val<'b>, read: impl FnOnce(&dyn Fn(Val<'b>) -> Val<'b>) -> Val<'b>) -> Val<'b> {
     const MOST_WORKERS: usize = 1024;
     let (builder, cell) = (x.builder, Cell::of(x.scalar()));
-    let mailbox = |worker| Access {
+    let mailbox = |worker: Val<'b>| Access {
         space: Space::Shared,
+        pattern: Pattern::Indexed,
         ..Access::consecutive(cell, builder.scratch(8 * MOST_WORKERS), worker)
     };
     builder.store(mailbox(builder.worker()), x);
     builder.barrier();
-    let received = builder.load(mailbox(builder.worker() ^ i64::from(distance)), 1);
+    let received = read(&|worker| builder.load(mailbox(worker), worker.lanes()));
     builder.barrier();
     received
+}
+
+fn swap_workers(x: Val<'_>, distance: u16) -> Val<'_> {
+    exchange(x, |of| of(x.builder.worker() ^ i64::from(distance)))
+}
+
+fn peers(x: Val<'_>) -> Val<'_> {
+    exchange(x, |of| {
+        let lane = x.builder.iota(32);
+        let bits = of((x.builder.worker() & !31) + lane).eq(x).select(lane.like(1) << lane, 0);
+        (0..5).fold(bits, |bits, _| bits.alternate(0) | bits.alternate(1))
+    })
 }
 
 fn narrow_bf16(x: Val<'_>) -> Val<'_> {
@@ -169,14 +189,42 @@ fn stage<'b>(cell: Cell, value: Val<'b>) -> Access<Val<'b>> {
 
 /// Runs `body` with the number and the element of each lane that the access's mask lets through.
 fn each_active_lane<'b>(access: Access<Val<'b>>, lanes: u16, body: impl FnOnce(Val<'b>, Access<Val<'b>>)) {
-    let Access { base, index, mask, .. } = access;
-    let builder = base.builder;
-    let mask = mask.expect("only masked accesses are expanded");
-    let flags = stage(Cell::I32, mask.select(builder.constant(1, Type { scalar: Scalar::I32, lanes }), 0));
+    let Access { base, index, mask, pattern, .. } = access;
+    let (builder, one) = (base.builder, base.number(1, Scalar::I32).splat(lanes));
+    let flags = stage(Cell::I32, mask.map_or(one, |mask| mask.select(one, 0)));
+    let offsets = (pattern == Pattern::Offsets).then(|| stage(Cell::I64, index));
     builder.count(base.like(0), base.like(i64::from(lanes)), 1, |lane| {
-        let element = Access { pattern: Pattern::Consecutive, index: index + lane, mask: None, ..access };
-        builder.when(builder.load(Access { index: lane, ..flags }, 1).ne(0), || body(lane, element));
+        let of_lane = |staged: Access<Val<'b>>| builder.load(Access { index: lane, ..staged }, 1);
+        let element = match offsets {
+            Some(offsets) => Access { index: of_lane(offsets), mask: None, ..access },
+            None => Access { pattern: Pattern::Consecutive, index: index + lane, mask: None, ..access },
+        };
+        builder.when(of_lane(flags).ne(0), || body(lane, element));
     });
+}
+
+fn needs_gather<V>(features: Features, access: Access<V>, lanes: u16) -> bool {
+    !features.gathers && lanes > 1 && access.pattern == Pattern::Offsets
+}
+
+/// Single lanes move through general registers.
+fn as_integer(cell: Cell) -> Cell {
+    if cell.scalar().is_float() { Cell::of(cell.scalar().integer()) } else { cell }
+}
+
+/// Lane by lane, which is as fast as the processor's own instruction and takes cells of any size. Lanes that the mask
+/// leaves out read at the base, so that must be an element.
+fn gather<'b>(access: Access<Val<'b>>, lanes: u16) -> Val<'b> {
+    let (builder, cell) = (access.base.builder, as_integer(access.cell));
+    let masked = |value: Val<'b>| access.mask.map_or(value, |mask| mask.select(value, 0));
+    let offsets = stage(Cell::I64, masked(access.index));
+    let whole = Cell::of(cell.scalar());
+    let values = Access { cell: whole, base: builder.reserve_shared(whole.size() * usize::from(lanes)), ..offsets };
+    for lane in (0..i64::from(lanes)).map(|lane| access.base.like(lane)) {
+        let index = builder.load(Access { index: lane, ..offsets }, 1);
+        builder.store(Access { index: lane, ..values }, builder.load(Access { cell, index, mask: None, ..access }, 1));
+    }
+    masked(builder.load(values, lanes)).bitcast(access.cell.scalar())
 }
 
 fn load_lanes<'b>(access: Access<Val<'b>>, lanes: u16) -> Val<'b> {

@@ -180,8 +180,8 @@ impl Worker<'_> {
         let origin = if access.space == Space::Shared { self.shared } else { 0 };
         let base = (origin + self.lane(access.base, 0)) as *mut [u8; SIZE];
         let is_narrow_index = self.program.kernel.type_of(access.index).scalar == Scalar::I32;
-        let element =
-            |index: u64| base.wrapping_offset(if is_narrow_index { index as i32 as isize } else { index as isize });
+        let signed = |index: u64| if is_narrow_index { index as i32 as isize } else { index as isize };
+        let element = |index: u64| base.wrapping_offset(signed(index));
         let first = element(self.lane(access.index, 0));
         for (lane, place) in span.clone().enumerate() {
             if access.mask.is_some_and(|mask| self.lane(mask, lane) == 0) {
@@ -199,6 +199,7 @@ impl Worker<'_> {
                 }
                 Pattern::Broadcast => first,
                 Pattern::Indexed => element(self.lane(access.index, lane)),
+                Pattern::Offsets => base.wrapping_byte_offset(signed(self.lane(access.index, lane))),
             };
             let mut word = self.registers[place].to_le_bytes();
             // SAFETY: the caller of `Interpreter::run` vouches for the address; a byte array needs no alignment.

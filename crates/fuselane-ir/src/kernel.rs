@@ -34,6 +34,8 @@ pub enum Unary {
     Trunc,
     /// The nearest whole number; a tie goes to the even one.
     Round,
+    /// The number of bits that are set in an `I32`.
+    CountOnes,
 }
 
 /// A lane-wise operation on two values of one type. Floats round to nearest even and integers wrap.
@@ -99,6 +101,8 @@ pub enum Pattern {
     Broadcast,
     /// The index has a lane for each lane of the value.
     Indexed,
+    /// As `Indexed`, but the index counts bytes.
+    Offsets,
 }
 
 /// A place in memory, at `base + index * cell.size()`.
@@ -177,6 +181,9 @@ pub enum Op {
     SwapLanes(u16, Value),
     /// A uniform number of the worker whose own is this one's `^ distance`, below 32. The whole group must take part.
     SwapWorkers(u16, Value),
+    /// For a uniform `I32` of this many bits, a bit for each of the 32 workers around this one, set if it has the same
+    /// number. The whole group must take part.
+    Peers(u8, Value),
     /// The cycle counter, as an `I64` in each lane of a number. It is read after that number is computed and
     /// earlier accesses have finished, and is never shared, moved or dropped.
     Clock(Value),
@@ -205,6 +212,7 @@ impl Op {
             Self::Extract(first, a) => Self::Extract(first, replace(a)),
             Self::SwapLanes(distance, a) => Self::SwapLanes(distance, replace(a)),
             Self::SwapWorkers(distance, a) => Self::SwapWorkers(distance, replace(a)),
+            Self::Peers(bits, a) => Self::Peers(bits, replace(a)),
             Self::Clock(a) => Self::Clock(replace(a)),
             Self::Load(access) => Self::Load(access.map(replace)),
         }

@@ -248,6 +248,41 @@ impl<'b> Val<'b> {
         }
     }
 
+    /// The first lane of an integer. Address arithmetic on uniform values is done again on these alone.
+    pub fn first_lane(self) -> Self {
+        use Binary::{Add, And, Max, Min, Mul, ShiftRightSigned, Sub};
+        let (builder, ty) = (self.builder, Type::uniform(self.scalar()));
+        let first = |value| builder.val(value).first_lane();
+        let compute = || match builder.definition(self.value) {
+            _ if self.lanes() == 1 => self,
+            Some(Op::Splat(value)) => first(value),
+            Some(op @ (Op::Constant(_) | Op::Argument(_))) => builder.define(op, ty),
+            _ if ty.scalar != Scalar::I64 => self.extract(0, 1),
+            Some(Op::Convert(value)) if builder.val(value).scalar() == Scalar::I32 => first(value).convert(ty.scalar),
+            Some(Op::Binary(op @ (Add | Sub | Mul | Min | Max | And), a, b)) => first(a).binary(op, first(b)),
+            Some(Op::Binary(ShiftRightSigned, a, b)) if builder.constant_bits(b).is_some() => {
+                first(a).shr_signed(first(b))
+            }
+            _ => self.extract(0, 1),
+        };
+        builder.remember("first lane", self, || [compute()])[0]
+    }
+
+    /// All ones where an integer is negative, and zero elsewhere.
+    pub fn sign_mask(self) -> Self {
+        self.shr_signed(i64::from(self.scalar().bits()) - 1)
+    }
+
+    /// The number of bits that are set.
+    pub fn count_ones(self) -> Self {
+        self.unary(Unary::CountOnes)
+    }
+
+    /// See [`Op::Peers`].
+    pub fn peers(self, bits: u8) -> Self {
+        self.builder.define(Op::Peers(bits, self.value), self.ty)
+    }
+
     /// See [`Op::SwapLanes`].
     pub fn swap_lanes(self, distance: u16) -> Self {
         self.builder.define(Op::SwapLanes(distance, self.value), self.ty)

@@ -96,6 +96,8 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
             is_closed && (is_float || is_integer) && distance.is_power_of_two() && distance < ty.lanes
         }
         Op::SwapWorkers(distance, _) => is_closed && (is_float || is_integer) && ty.lanes == 1 && distance < 32,
+        Op::Peers(..) => is_closed && ty == Type::uniform(Scalar::I32),
+        Op::Unary(Unary::CountOnes, _) => is_closed && ty.scalar == Scalar::I32,
         Op::Unary(Unary::Neg | Unary::Abs, _)
         | Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max, ..) => {
             is_closed && (is_float || is_integer)
@@ -130,7 +132,7 @@ fn reaches(kernel: &Kernel, access: Access, ty: Type) -> bool {
     cell.scalar() == ty.scalar
         && base == Type::uniform(Scalar::I64)
         && index.scalar.is_integer()
-        && index.lanes == if pattern == Pattern::Indexed { ty.lanes } else { 1 }
+        && index.lanes == if matches!(pattern, Pattern::Indexed | Pattern::Offsets) { ty.lanes } else { 1 }
         && mask.is_none_or(|mask| mask.scalar == Scalar::Bool && [1, ty.lanes].contains(&mask.lanes))
 }
 

@@ -17,6 +17,8 @@ pub struct Walk {
     pub strides: Strides,
     /// For a partial result, the distance from that of one chunk of a row to that of the next.
     pub chunk_stride: isize,
+    /// The sizes and strides of the further dimensions whose coordinates come from indices.
+    pub indexed: Vec<(usize, isize)>,
 }
 
 impl Walk {
@@ -35,6 +37,11 @@ impl Walk {
         if self.is_counter() { 1 } else { self.size() as isize }
     }
 
+    /// The strides of all that moves it.
+    pub fn all_strides(&self) -> impl Iterator<Item = isize> {
+        self.strides.iter().copied().chain(self.indexed.iter().map(|&(_, stride)| stride))
+    }
+
     /// Whether it stays in place along these dimensions.
     pub fn is_still(&self, dims: Range<usize>) -> bool {
         self.strides[dims].iter().all(|&stride| stride == 0)
@@ -48,6 +55,8 @@ pub struct Domain {
     pub extents: Shape,
     /// The dimensions from this one on are reduced.
     pub kept: usize,
+    /// The dimension that counts segments. It is not the last one that is kept, and one more counts places in their order.
+    pub segment_dim: Option<usize>,
     /// Neighbours in memory belong to one row of a reduction.
     pub is_along: bool,
     /// The reads, then the results.
@@ -59,14 +68,15 @@ pub struct Domain {
 impl Domain {
     /// Orders the dimensions as they lie in memory, and merges neighbours that all operands cross in step.
     pub fn new(piece: &PlannedPiece) -> Self {
-        let PlannedPiece { extents, kept, is_along, operands, reads, .. } = piece;
+        let PlannedPiece { extents, kept, segment_dim, is_along, operands, reads, .. } = piece;
         // The first result decides, unless it is reduced.
         let reach = |operand: &&PlannedOperand| {
             (operand.origin != Origin::Counter, operand.layout.strides.iter().filter(|&&stride| stride != 0).count())
         };
         let guide = operands[*reads..].iter().chain(&operands[..*reads]).rev().max_by_key(reach);
         let mut order: Shape = (0..extents.len()).collect();
-        order.sort_by_key(|&dim| {
+        let sorted = if segment_dim.is_some() { 0 } else { order.len() };
+        order[..sorted].sort_by_key(|&dim| {
             (
                 dim >= *kept,
                 dim + 1 == *kept && !piece.formula.accumulated.is_empty(),
@@ -74,16 +84,18 @@ impl Domain {
             )
         });
 
-        let walk = |&PlannedOperand { origin, offset, ref layout }: &PlannedOperand| Walk {
+        let walk = |&PlannedOperand { origin, offset, ref layout, ref indexed }: &PlannedOperand| Walk {
             dtype: layout.dtype,
             origin,
             offset,
             strides: Strides::new(),
             chunk_stride: 0,
+            indexed: indexed.clone(),
         };
         let mut domain = Self {
             extents: Shape::new(),
             kept: 0,
+            segment_dim: None,
             is_along: *is_along,
             operands: operands.iter().map(walk).collect(),
             reads: *reads,
@@ -92,9 +104,11 @@ impl Domain {
             let continues = |(walk, operand): (&Walk, &PlannedOperand)| {
                 walk.strides.last().copied() == operand.layout.strides[dim].checked_mul(extents[dim] as isize)
             };
-            let merges = place != 0 && place != *kept && domain.operands.iter().zip(operands).all(continues);
+            let is_apart = place == 0 || place == *kept || segment_dim.is_some_and(|own| dim == own || dim == own + 1);
+            let merges = !is_apart && domain.operands.iter().zip(operands).all(continues);
             let outer = if merges { domain.extents.pop() } else { None };
             domain.extents.push(outer.unwrap_or(1) * extents[dim]);
+            domain.segment_dim = domain.segment_dim.or((Some(dim) == *segment_dim).then_some(domain.rank() - 1));
             domain.kept += usize::from(dim < *kept && !merges);
             for (walk, operand) in domain.operands.iter_mut().zip(operands) {
                 walk.strides.truncate(domain.extents.len() - 1);
@@ -103,6 +117,10 @@ impl Domain {
         }
         if domain.kept == 0 {
             domain.prepend_one(Walk::unit);
+        } else if domain.segment_dim == Some(domain.kept - 1) {
+            domain.extents.insert(domain.kept, 1);
+            domain.operands.iter_mut().for_each(|walk| walk.strides.insert(domain.kept, 0));
+            domain.kept += 1;
         }
         domain
     }
@@ -119,9 +137,17 @@ impl Domain {
         self.extents.len()
     }
 
-    /// The number of positions.
+    /// The number of positions. A segment counts as one more than its elements.
     pub fn count(&self) -> usize {
-        self.extents.iter().product()
+        match self.segment_dim {
+            Some(dim) => self.rows() + self.rows() / self.extents[dim] * self.length(),
+            None => self.extents.iter().product(),
+        }
+    }
+
+    /// The number of positions in the dimensions that are kept.
+    pub fn rows(&self) -> usize {
+        self.extents[..self.kept].iter().product()
     }
 
     /// Whether any dimension is reduced.
@@ -137,7 +163,8 @@ impl Domain {
     /// The bytes of the distinct elements that an operand reaches.
     pub fn distinct_bytes(&self, walk: &Walk) -> usize {
         let moving = self.extents.iter().zip(&walk.strides).filter(|&(_, &stride)| stride != 0).map(|(&size, _)| size);
-        if walk.is_counter() { 0 } else { moving.product::<usize>() * walk.size() }
+        let reached = moving.chain(walk.indexed.iter().map(|&(size, _)| size)).fold(1, usize::saturating_mul);
+        if walk.is_counter() { 0 } else { reached.min(self.count()) * walk.size() }
     }
 
     /// The one stride that takes an operand through these dimensions, if there is one.

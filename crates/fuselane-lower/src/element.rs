@@ -52,6 +52,22 @@ pub fn doubled(access: Access<Val<'_>>) -> Access<Val<'_>> {
     Access { index: access.index + access.index, mask: access.mask.map(twice), ..access }
 }
 
+/// An access to elements of `dtype` that lie further on by `bytes`, which is uniform or has all the lanes.
+pub fn shifted<'b>(access: Access<Val<'b>>, dtype: DType, bytes: Val<'b>) -> Access<Val<'b>> {
+    if bytes.lanes() == 1 {
+        return Access { base: access.base + bytes, ..access };
+    }
+    let (index, size) = (access.index.convert(Scalar::I64), dtype.size() as i64);
+    let own = match access.pattern {
+        Pattern::Offsets => return Access { index: index + bytes, ..access },
+        Pattern::Consecutive | Pattern::Aligned => {
+            bytes.builder().iota(bytes.lanes()).convert(Scalar::I64) * size + index * size
+        }
+        Pattern::Broadcast | Pattern::Indexed => index * size,
+    };
+    Access { pattern: Pattern::Offsets, index: bytes + own, ..access }
+}
+
 impl<'b> Stored<'b> {
     pub fn map(self, function: impl Fn(Val<'b>) -> Val<'b>) -> Self {
         Self { first: function(self.first), second: self.second.map(function) }
@@ -59,6 +75,9 @@ impl<'b> Stored<'b> {
 
     /// The accesses to the two cells, unless one access can take both.
     fn apart(access: Access<Val<'b>>) -> Option<[Access<Val<'b>>; 2]> {
+        if access.pattern == Pattern::Offsets {
+            return Some([access, Access { base: access.base + access.cell.size() as i64, ..access }]);
+        }
         let first = Access { index: access.index + access.index, ..access };
         matches!(access.pattern, Pattern::Broadcast | Pattern::Indexed)
             .then(|| [first, Access { index: first.index + 1, ..first }])
@@ -67,7 +86,10 @@ impl<'b> Stored<'b> {
     /// Reads elements of `dtype`. The access counts whole elements, and names [`cell`].
     pub fn load(dtype: DType, access: Access<Val<'b>>, lanes: u16) -> Self {
         let builder = access.base.builder();
-        if dtype.kind() != Kind::Complex {
+        if access.pattern == Pattern::Broadcast && matches!(access.cell, Cell::I32 | Cell::I64) {
+            // It may be an index, from which addresses are computed.
+            return builder.load(access, 1).splat(lanes).into();
+        } else if dtype.kind() != Kind::Complex {
             return builder.load(access, lanes).into();
         }
         let [first, second] = match Self::apart(access) {

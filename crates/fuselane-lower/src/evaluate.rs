@@ -1,10 +1,10 @@
 //! Runs a formula on one set of lanes. Every schedule calls this for the body of its loop.
 
-use fuselane_graph::{DType, Effect, Formula, Kind, Step};
-use fuselane_ir::{Access, Builder, Field, Line, Scalar, Type, Val};
+use fuselane_graph::{DType, Effect, Formula, Kind, Op, Step};
+use fuselane_ir::{Access, Builder, Field, Line, Pattern, Scalar, Type, Val};
 use smallvec::SmallVec;
 
-use crate::element::{Element, Stored, working_type};
+use crate::element::{Element, Stored, half, shifted, working_type};
 use crate::operations::{self, from_bool};
 
 /// What a schedule supplies for a set of lanes.
@@ -17,6 +17,18 @@ pub trait Lanes<'b> {
     fn read(&self, read: usize) -> Stored<'b>;
 
     fn write(&self, operand: usize, value: Stored<'b>);
+    /// Where an operand's elements lie if no index moves them.
+    fn place(&self, _: usize) -> Access<Val<'b>> {
+        unreachable!("these lanes serve no formula with an index")
+    }
+    /// The elements of a read that lie further on by `bytes`, which is uniform or has all the lanes.
+    fn fetch(&self, read: usize, dtype: DType, bytes: Val<'b>) -> Stored<'b> {
+        Stored::load(dtype, shifted(self.place(read), dtype, bytes), self.count())
+    }
+    /// As `write`, but further on by uniform `bytes`.
+    fn scatter(&self, operand: usize, dtype: DType, bytes: Val<'b>, value: Stored<'b>) {
+        value.store(Access { mask: self.live(), ..shifted(self.place(operand), dtype, bytes) });
+    }
 
     /// The argument word of a scalar.
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b>;
@@ -26,6 +38,10 @@ pub trait Lanes<'b> {
         None
     }
 
+    /// Those of them that do not just repeat the work of others.
+    fn live(&self) -> Option<Val<'b>> {
+        self.mask()
+    }
     /// Whether a read has gone out already.
     fn has_fetched(&self, _: usize) -> bool {
         false
@@ -40,6 +56,22 @@ pub trait Lanes<'b> {
     fn whereabouts(&self) -> Vec<Field<Val<'b>>> {
         Vec::new()
     }
+}
+
+/// Which steps `steps` need, if those that are known need none.
+pub fn needed_by(
+    formula: &Formula,
+    steps: impl IntoIterator<Item = u32>,
+    is_known: impl Fn(usize) -> bool,
+) -> Vec<bool> {
+    let mut is_needed = vec![false; formula.steps.len()];
+    steps.into_iter().for_each(|step| is_needed[step as usize] = true);
+    for (number, (step, _)) in formula.steps.iter().enumerate().rev() {
+        if is_needed[number] && !is_known(number) {
+            step.operands().iter().for_each(|&operand| is_needed[operand as usize] = true);
+        }
+    }
+    is_needed
 }
 
 /// The values of a formula's steps, each computed when it is first asked for.
@@ -61,19 +93,25 @@ impl<'a, 'b> Evaluation<'a, 'b> {
 
     /// Computes `steps` and what they need, in the formula's order.
     pub fn compute(&mut self, steps: impl IntoIterator<Item = u32>) {
-        let mut is_needed = vec![false; self.elements.len()];
-        steps.into_iter().for_each(|step| is_needed[step as usize] = true);
-        for (number, (step, _)) in self.formula.steps.iter().enumerate().rev() {
-            if is_needed[number] && self.elements[number].is_none() {
-                step.operands().iter().for_each(|&operand| is_needed[operand as usize] = true);
-            }
-        }
+        let is_needed = needed_by(self.formula, steps, |step| self.elements[step].is_some());
         // Reads wait for their first use, so that they hold no register before it.
         for number in (0..is_needed.len())
             .filter(|&number| is_needed[number] && !self.formula.steps[number].0.operands().is_empty())
         {
             self.element(number as u32);
         }
+    }
+
+    /// An offset, with one lane if all are equal.
+    pub fn offset(&mut self, number: u32) -> Val<'b> {
+        let is_repeated = |read| self.lanes.count() == 1 || self.lanes.place(read).pattern == Pattern::Broadcast;
+        let is_needed = needed_by(self.formula, [number], |_| false);
+        let varies = |((step, _), _): (&(Step, DType), &bool)| {
+            matches!(step, Step::Effect(..)) || step.read().is_some_and(|read| !is_repeated(read))
+        };
+        let is_uniform = !self.formula.steps.iter().zip(&is_needed).filter(|(_, is_needed)| **is_needed).any(varies);
+        let value = self.element(number).value;
+        if is_uniform { value.first_lane() } else { value }
     }
 
     pub fn into_elements(self) -> Vec<Option<Element<'b>>> {
@@ -90,7 +128,17 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let scalar = if *dtype == DType::Bool { Scalar::I32 } else { working_type(*dtype) };
         let ty = Type { scalar, lanes: self.lanes.count() };
         let plain = |value: Val<'b>| Element::new(*dtype, if *dtype == DType::Bool { value.ne(0) } else { value });
-        *self.elements[number as usize].insert(match step {
+        let element = match step {
+            Step::Fetch(read, offset) => {
+                Element::from_stored(*dtype, self.lanes.fetch(*read, *dtype, self.offset(*offset)))
+            }
+            Step::Constant(0) if half(*dtype).is_some() && dtype.kind() == Kind::Float => {
+                let zero = |scalar| self.lanes.builder().constant_word(0, ty.with(scalar));
+                plain(zero(scalar)).stored_as(Some(zero(Scalar::I32)))
+            }
+            Step::Apply(Op::Check, _) => {
+                Element::new(*dtype, crate::fault::check([0, 1, 2, 3].map(|k| operands[k].value), self.lanes.live()))
+            }
             Step::Read(read) => Element::from_stored(*dtype, self.lanes.read(*read)),
             Step::Scalar(scalar) => plain(self.lanes.scalar(*scalar, ty)),
             Step::Constant(word) => plain(self.lanes.builder().constant_word(*word, ty)),
@@ -104,7 +152,8 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 operands[0]
             }
             Step::Reduce(..) => unreachable!("the schedule supplies reductions"),
-        })
+        };
+        *self.elements[number as usize].insert(element)
     }
 }
 
@@ -113,8 +162,7 @@ pub fn evaluate<'b>(formula: &Formula, lanes: &dyn Lanes<'b>) {
     let mut evaluation = Evaluation::new(formula, lanes, |_| None);
     evaluation.compute(0..formula.steps.len() as u32);
     let values: Vec<_> = formula.results.iter().map(|&result| evaluation.element(result).to_stored()).collect();
-    let reads = formula.steps.iter().filter(|(step, _)| matches!(step, Step::Read(_))).count();
-    values.into_iter().zip(reads..).for_each(|(value, operand)| lanes.write(operand, value));
+    values.into_iter().zip(formula.reads()..).for_each(|(value, operand)| lanes.write(operand, value));
 }
 
 /// A mask as 0 and 1, and any other value as it is.

@@ -7,12 +7,16 @@ pub mod cpu;
 mod domain;
 mod element;
 mod evaluate;
+mod fault;
 pub mod gpu;
 mod math;
 mod operations;
 mod reducers;
 mod reduction;
+mod segments;
 mod stage;
 
 pub use domain::{Domain, Walk};
+pub use fault::FaultRecord;
+pub use segments::Phase;
 pub use stage::{Chunking, Stage};

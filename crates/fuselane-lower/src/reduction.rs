@@ -7,7 +7,7 @@ use fuselane_ir::Val;
 use smallvec::SmallVec;
 
 use crate::element::{Element, working_type};
-use crate::evaluate::{Evaluation, Lanes, numeric};
+use crate::evaluate::{Evaluation, Lanes, needed_by, numeric};
 use crate::reducers::{self, Tuple};
 
 /// What a pass has combined so far, as numbers that can move between lanes.
@@ -30,7 +30,7 @@ pub fn distinct(formula: &Formula) -> Vec<Combination> {
 }
 
 /// The results that have an element for each position, with their operand numbers.
-fn results(formula: &Formula, are_per_row: bool) -> impl Iterator<Item = (u32, usize)> {
+pub fn results(formula: &Formula, are_per_row: bool) -> impl Iterator<Item = (u32, usize)> {
     let reads = formula.is_per_row.len() - formula.results.len();
     formula.results.iter().copied().zip(reads..).filter(move |&(_, operand)| formula.is_per_row[operand] == are_per_row)
 }
@@ -39,6 +39,14 @@ pub fn pass_count(formula: &Formula) -> usize {
     let timings = formula.timings();
     let stores = results(formula, false).map(|(step, _)| timings[step as usize].passes + 1);
     timings.iter().map(|timing| timing.passes).chain(stores).max().unwrap_or(0)
+}
+
+/// The reductions that one pass combines.
+pub fn due(formula: &Formula, pass: usize) -> Vec<Combination> {
+    let timings = formula.timings();
+    let is_due =
+        |(_, operands): &Combination| operands.iter().map(|&step| timings[step as usize].passes).max() == Some(pass);
+    distinct(formula).into_iter().filter(is_due).collect()
 }
 
 /// A function that costs more than a store and a load and that two passes need, with the first of these.
@@ -72,10 +80,20 @@ fn is_costly(op: Op) -> bool {
 /// Computes a formula for the rows of `row`, whose reads and writes are those that have one element for a row.
 /// `sweep` runs a pass over them, and gives its state with all lanes of a row joined.
 pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'_, 'b>) -> State<'b>) {
+    reduce_until(formula, row, usize::MAX, sweep);
+}
+
+/// As [`reduce`], but it stops after the pass `last`.
+pub fn reduce_until<'b>(
+    formula: &Formula,
+    row: &dyn Lanes<'b>,
+    last: usize,
+    sweep: impl Fn(&Pass<'_, 'b>) -> State<'b>,
+) {
     let (timings, passes, cache) = (formula.timings(), pass_count(formula), RefCell::default());
     let shelved = worth_shelving(formula);
     let mut reduced: Vec<Option<Element<'b>>> = vec![None; formula.steps.len()];
-    for number in 0..=passes {
+    for number in 0..=passes.min(last) {
         let mut shared = Evaluation::new(formula, row, |step| reduced[step]);
         let is_ready = |&step: &u32| timings[step as usize].is_per_row && timings[step as usize].passes <= number;
         shared.compute((0..timings.len() as u32).filter(is_ready));
@@ -84,10 +102,7 @@ pub fn reduce<'b>(formula: &Formula, row: &dyn Lanes<'b>, sweep: impl Fn(&Pass<'
             return results(formula, true)
                 .for_each(|(step, operand)| row.write(operand, shared.element(step).to_stored()));
         }
-        let is_due = |(_, operands): &Combination| {
-            operands.iter().map(|&step| timings[step as usize].passes).max() == Some(number)
-        };
-        let combinations = distinct(formula).into_iter().filter(is_due).collect();
+        let combinations = due(formula, number);
         // An earlier write could spoil the reads of a later pass, in an update in place.
         let stores = results(formula, false).filter(|_| number + 1 == passes).collect();
         let pass = Pass { formula, row, known: &reduced, combinations, stores, number, shelved, cache: &cache };
@@ -108,7 +123,7 @@ pub struct Pass<'a, 'b> {
     known: &'a [Option<Element<'b>>],
     combinations: Vec<Combination>,
     stores: Vec<(u32, usize)>,
-    number: usize,
+    pub number: usize,
     shelved: Option<(u32, usize)>,
     /// What earlier passes have computed, for each of the places that a schedule keeps in registers.
     cache: &'a RefCell<Vec<Vec<Option<Element<'b>>>>>,
@@ -166,6 +181,46 @@ impl<'b> Pass<'_, 'b> {
         self.pack([partials.into_iter().map(load).collect()])
     }
 
+    /// The state in the operands from `first` on, of which each part has one.
+    pub fn load(&self, lanes: &dyn Lanes<'b>, first: usize) -> State<'b> {
+        let types = self.combinations.iter().flat_map(|combination| self.types(combination));
+        self.pack([types
+            .zip(first..)
+            .map(|(dtype, operand)| Element::from_stored(dtype, lanes.read(operand)))
+            .collect()])
+    }
+
+    /// The reverse of [`load`](Self::load).
+    pub fn store(&self, lanes: &dyn Lanes<'b>, first: usize, state: &[Val<'b>]) {
+        self.unpack(state)
+            .into_iter()
+            .flatten()
+            .zip(first..)
+            .for_each(|(part, operand)| lanes.write(operand, part.to_stored()));
+    }
+
+    /// The steps that a visit computes.
+    fn goals(&self) -> impl Iterator<Item = u32> {
+        let operands = self.combinations.iter().flat_map(|(_, operands)| operands.iter().copied());
+        let offsets = self.formula.scattered.iter().map(|&(_, offset)| offset).filter(|_| !self.stores.is_empty());
+        operands.chain(self.stores.iter().map(|&(step, _)| step)).chain(offsets)
+    }
+
+    /// Sends out the reads of several visits side by side, so that none waits for another's index. The visits must
+    /// then have their numbers as their places.
+    pub fn preload(&self, visits: &[&dyn Lanes<'b>]) {
+        let is_needed = needed_by(self.formula, self.goals(), |step| self.known[step].is_some());
+        let start = |lanes| Evaluation::new(self.formula, lanes, |step| self.known[step]);
+        let mut evaluations: Vec<_> = visits.iter().copied().map(start).collect();
+        for (number, (step, _)) in (0..).zip(&self.formula.steps) {
+            for evaluation in evaluations.iter_mut().filter(|_| is_needed[number as usize] && step.read().is_some()) {
+                evaluation.compute([number]);
+                evaluation.element(number);
+            }
+        }
+        self.cache.replace(evaluations.into_iter().map(Evaluation::into_elements).collect());
+    }
+
     pub fn merge(&self, earlier: &[Val<'b>], later: &[Val<'b>]) -> State<'b> {
         let pairs = self.unpack(earlier).into_iter().zip(self.unpack(later));
         self.pack(pairs.zip(&self.combinations).map(|((a, b), (reducer, operands))| {
@@ -195,12 +250,11 @@ impl<'b> Pass<'_, 'b> {
             shared.or_else(|| cached(step)).or_else(|| from_shelf(step))
         };
         let mut evaluation = Evaluation::new(self.formula, lanes, known);
-        let operands = self.combinations.iter().flat_map(|(_, operands)| operands.iter().copied());
         // What the first pass has fetched is kept, so that a later one does not wait for memory again.
         let is_read =
             |&step: &u32| matches!(self.formula.steps[step as usize].0, Step::Read(read) if lanes.has_fetched(read));
         (0..self.formula.steps.len() as u32).filter(is_read).for_each(|read| _ = evaluation.element(read));
-        evaluation.compute(operands.chain(self.stores.iter().map(|&(step, _)| step)));
+        evaluation.compute(self.goals());
         if let Some((step, _, access)) = shelf.filter(|&(_, first, _)| first == self.number) {
             lanes.builder().store(access, evaluation.element(step).value);
         }
@@ -210,7 +264,12 @@ impl<'b> Pass<'_, 'b> {
         let own = self.pack(self.combinations.iter().map(tuple).collect::<Vec<_>>());
         let merged = if state.is_empty() { own } else { self.merge(state, &own) };
         let values: Vec<_> = self.stores.iter().map(|&(step, _)| evaluation.element(step).to_stored()).collect();
-        self.stores.iter().zip(values).for_each(|(&(_, operand), value)| lanes.write(operand, value));
+        for (&(step, operand), value) in self.stores.iter().zip(values) {
+            match self.formula.scattered.iter().find(|&&(own, _)| own == operand) {
+                Some(&(_, offset)) => lanes.scatter(operand, dtype_of(step), evaluation.offset(offset), value),
+                None => lanes.write(operand, value),
+            }
+        }
         if let Some(place) = place {
             let length = cache.len().max(place + 1);
             cache.resize(length, Vec::new());

@@ -1,8 +1,9 @@
 //! A formula on its domain, and its split in two where rows are too long for one worker.
 
-use fuselane_graph::{Formula, Layout, Origin, PlannedPiece, Step};
+use fuselane_graph::{Argument, DType, Formula, Layout, Op, Origin, PlannedPiece, Step};
 
-use crate::{Domain, Walk};
+use crate::segments::state_types;
+use crate::{Domain, Phase, Walk};
 
 /// How a schedule cuts the rows of a reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,16 +21,24 @@ pub struct Stage {
     pub formula: Formula,
     /// Where.
     pub domain: Domain,
-    /// The graph's number for each of the formula's scalars.
-    pub scalars: Vec<usize>,
+    /// The formula's scalars.
+    pub scalars: Vec<Argument>,
     /// Its results are those of each chunk of a row.
     pub is_partial: bool,
+    /// Which of the launches over segments it is.
+    pub phase: Phase,
 }
 
 impl Stage {
     /// All the work of a piece.
     pub fn new(piece: PlannedPiece) -> Self {
-        Self { domain: Domain::new(&piece), formula: piece.formula, scalars: piece.scalars, is_partial: false }
+        Self {
+            domain: Domain::new(&piece),
+            formula: piece.formula,
+            scalars: piece.scalars,
+            is_partial: false,
+            phase: Phase::Whole,
+        }
     }
 
     /// Whether it passes over a row only once, as it must for [`split`](Self::split).
@@ -61,7 +70,14 @@ impl Stage {
                 let (size, inner) = (dtype.size() as isize, if chunking.is_along { chunking.count } else { 1 });
                 let mut strides = Layout::contiguous(dtype, &[&domain.extents[..kept], &[inner]].concat()).strides;
                 strides[kept] = if chunking.is_along { size } else { size * rows as isize };
-                let read = Walk { dtype, origin: Origin::Array(arrays.len() - 1), offset: 0, strides, chunk_stride: 0 };
+                let read = Walk {
+                    dtype,
+                    origin: Origin::Array(arrays.len() - 1),
+                    offset: 0,
+                    strides,
+                    chunk_stride: 0,
+                    indexed: Vec::new(),
+                };
                 let mut written = Walk { chunk_stride: read.strides[kept], ..read.clone() };
                 written.strides.truncate(kept);
                 written.strides.resize(domain.rank(), 0);
@@ -83,6 +99,65 @@ impl Stage {
         [Self { is_partial: true, ..head.keeping(early) }, tail.keeping(late)]
     }
 
+    /// The launches for a stage over segments with chunks of 2^`chunk_bits` elements. Their states are added to `arrays`.
+    pub fn phases(mut self, chunk_bits: u32, arrays: &mut Vec<Layout>) -> Vec<Self> {
+        let (dim, domain) = (self.domain.segment_dim.expect("the stage has segments"), &mut self.domain);
+        let (slots, mut shape) = (domain.length() >> chunk_bits, domain.extents[..domain.kept].to_vec());
+        shape[dim] = slots + 1;
+        for dtype in state_types(&self.formula) {
+            arrays.push(Layout::contiguous(dtype, &shape));
+            let strides = arrays[arrays.len() - 1].strides.iter().copied().chain([0]).collect();
+            let origin = Origin::Array(arrays.len() - 1);
+            domain.operands.push(Walk { dtype, origin, offset: 0, strides, chunk_stride: 0, indexed: Vec::new() });
+        }
+        let phases = Phase::for_chunks(&self.formula).into_iter().filter(|_| slots > 0).chain([Phase::Whole]);
+        phases.map(|phase| Self { phase, ..self.clone() }).collect()
+    }
+
+    /// The same work, where the reads that an index moves have no strides of their own: a counter adds those to the
+    /// index. A counter can pass through a buffer, and they cannot.
+    pub fn with_counted_fetches(&self) -> Self {
+        let (mut stage, reads) = (self.clone(), self.domain.reads);
+        let (mut formula, mut renamed, mut counters) =
+            (Formula { steps: Vec::new(), ..self.formula.clone() }, Vec::new(), Vec::new());
+        for (mut step, dtype) in self.formula.steps.iter().cloned() {
+            match &mut step {
+                Step::Fetch(read, offset) => {
+                    let walk = &mut stage.domain.operands[*read];
+                    let (extents, strides) = (self.domain.extents.iter().copied(), walk.strides.clone());
+                    counters.push(Walk {
+                        dtype: DType::Int64,
+                        origin: Origin::Counter,
+                        offset: 0,
+                        indexed: Vec::new(),
+                        ..walk.clone()
+                    });
+                    walk.indexed.extend(extents.zip(strides));
+                    walk.strides.fill(0);
+                    let counter = push(&mut formula, Step::Read(reads + counters.len() - 1), DType::Int64);
+                    *offset = push(
+                        &mut formula,
+                        Step::Apply(Op::Add, [renamed[*offset as usize], counter][..].into()),
+                        DType::Int64,
+                    );
+                }
+                Step::Apply(_, earlier) | Step::Reduce(.., earlier) | Step::Effect(_, earlier) => {
+                    earlier.iter_mut().for_each(|step| *step = renamed[*step as usize]);
+                }
+                _ => {}
+            }
+            renamed.push(push(&mut formula, step, dtype));
+        }
+        formula.results.iter_mut().for_each(|step| *step = renamed[*step as usize]);
+        formula.accumulated.iter_mut().for_each(|operand| *operand += counters.len());
+        stage.domain.reads += counters.len();
+        stage.domain.operands.splice(reads..reads, counters);
+        let (domain, reduced) = (&stage.domain, self.domain.kept..self.domain.rank());
+        formula.is_per_row =
+            domain.operands.iter().filter(|_| domain.reduces()).map(|walk| walk.is_still(reduced.clone())).collect();
+        Self { formula, ..stage }
+    }
+
     /// The stage with these results, and only the steps and reads that they need.
     fn keeping(&self, results: Vec<(u32, Walk)>) -> Self {
         let steps = &self.formula.steps;
@@ -99,14 +174,15 @@ impl Stage {
         for number in order.into_iter().filter(|&step| is_needed[step]) {
             let (mut step, dtype) = steps[number].clone();
             match &mut step {
-                Step::Read(read) => {
-                    operands.push(self.domain.operands[*read].clone());
-                    *read = operands.len() - 1;
-                }
+                Step::Fetch(_, offset) => *offset = renamed[*offset as usize],
                 Step::Apply(_, earlier) | Step::Reduce(.., earlier) => {
                     earlier.iter_mut().for_each(|step| *step = renamed[*step as usize])
                 }
                 _ => {}
+            }
+            if let Step::Read(read) | Step::Fetch(read, _) = &mut step {
+                operands.push(self.domain.operands[*read].clone());
+                *read = operands.len() - 1;
             }
             renamed[number] = push(&mut formula, step, dtype);
         }
@@ -118,7 +194,7 @@ impl Stage {
     }
 }
 
-fn push(formula: &mut Formula, step: Step, dtype: fuselane_graph::DType) -> u32 {
+fn push(formula: &mut Formula, step: Step, dtype: DType) -> u32 {
     formula.steps.push((step, dtype));
     formula.steps.len() as u32 - 1
 }

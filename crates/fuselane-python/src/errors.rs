@@ -13,6 +13,8 @@ import_exception!(fuselane._errors, DTypeError);
 import_exception!(fuselane._errors, DeviceError);
 import_exception!(fuselane._errors, OutputError);
 import_exception!(fuselane._errors, GradientError);
+import_exception!(fuselane._errors, BoundsError);
+import_exception!(fuselane._errors, OrderError);
 import_exception!(fuselane._errors, Unfusable);
 
 /// An expression that the engine does not compute is left to the caller's library; a wrong one is an error.
@@ -23,7 +25,8 @@ pub fn from_graph(error: GraphError) -> PyErr {
             DimensionError::new_err(message)
         }
         GraphError::Combiner(_) => TraceError::new_err(message),
-        GraphError::Type { .. } | GraphError::Bitcast { .. } => DTypeError::new_err(message),
+        GraphError::NothingToIndex => BoundsError::new_err(message),
+        GraphError::IndexType(_) | GraphError::Type { .. } | GraphError::Bitcast { .. } => DTypeError::new_err(message),
         GraphError::ZeroDivisor(_) => PyZeroDivisionError::new_err(message),
         GraphError::Range { .. }
         | GraphError::Dimension { .. }
@@ -37,6 +40,8 @@ pub fn from_engine(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         Error::Expression(error) => from_graph(error),
+        Error::Index(_) => BoundsError::new_err(message),
+        Error::Order(_) => OrderError::new_err(message),
         Error::SharedElements => OutputError::new_err(message),
         Error::Cuda(_) | Error::Devices(..) | Error::Misaligned | Error::X86(_) => DeviceError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),

@@ -12,6 +12,7 @@ mod errors;
 mod fused;
 mod gil;
 mod host;
+mod indexing;
 mod operand;
 mod primitives;
 mod record;
@@ -36,6 +37,8 @@ mod _native {
     use crate::dispatch::call;
     #[pymodule_export]
     use crate::fused::Fused;
+    #[pymodule_export]
+    use crate::indexing::{indexed, peek, proxy, repeated_dims};
     #[pymodule_export]
     use crate::primitives::{
         arange, bitcast, cast, consult, describe, dropout, effect, full, full_like, location, random, rearrange,

@@ -140,6 +140,7 @@ pub fn effect<'py>(array: Object<'py>, name: Option<&str>) -> PyResult<Object<'p
 pub fn rearrange<'py>(name: &str, parameters: Vec<isize>, operands: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
     let (kind, nature) = match name {
         "reshape" => (Rearrangement::Reshape, Nature::Copy),
+        "slice" => (Rearrangement::Slice, Nature::Copy),
         "flip" => (Rearrangement::Flip, Nature::Shift(1)),
         "roll" => (Rearrangement::Roll, Nature::Shift(1)),
         "repeat" => (Rearrangement::Repeat, Nature::Shift(1)),

@@ -56,6 +56,7 @@ impl Isa {
             wide_products: false,
             worker_swaps: false,
             narrow_masks: is_avx512,
+            gathers: false,
         }
     }
 }

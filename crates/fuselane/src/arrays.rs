@@ -24,6 +24,8 @@ pub(crate) mod sealed {
     pub trait Visitor {
         fn array(&mut self, array: Described<'_>);
         fn number(&mut self, number: Number);
+        /// The last array holds prepared segments of this many elements.
+        fn segments(&mut self, length: usize);
     }
 
     pub trait Element {}

@@ -96,5 +96,6 @@ impl fmt::Display for Backend {
 
 /// Waits for the work on every GPU that fuselane has used, and returns any error that it met.
 pub fn synchronize() -> Result<()> {
-    Ok(Device::opened().try_for_each(Device::synchronize)?)
+    Device::opened().try_for_each(Device::synchronize)?;
+    crate::engine::raise_gpu_faults()
 }

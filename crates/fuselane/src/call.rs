@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use fuselane_cuda::Device;
-use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, Number, Operand, Strides};
+use fuselane_graph::{DType, Dialect, Graph, Grouping, Layout, NodeId, Number, Operand, Strides};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -96,19 +96,26 @@ impl Visitor for Summary {
         self.key.push(0xff | (number.kind() as u64) << 8);
         self.numbers.push((self.addresses.len() + self.numbers.len(), number));
     }
+
+    fn segments(&mut self, length: usize) {
+        self.key.extend([0xfd, length as u64]);
+    }
 }
 
-/// The arguments or targets in full, for making a program.
+/// The arguments or targets in full, for making a program, and the GPU of the last array.
 #[derive(Default)]
-struct Details(Vec<Detail>);
+pub struct Details(pub Vec<Detail>, pub Option<u16>);
 
-enum Detail {
+pub enum Detail {
     Array(Layout),
+    /// Follows the array that holds them.
+    Segments(usize),
     Number(Number),
 }
 
 impl Visitor for Details {
-    fn array(&mut self, Described { dtype, shape, strides, .. }: Described<'_>) {
+    fn array(&mut self, Described { dtype, shape, strides, gpu, .. }: Described<'_>) {
+        self.1 = gpu;
         let mut layout = Layout::contiguous(dtype, shape);
         if let Some(strides) = strides {
             layout.strides = strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
@@ -118,6 +125,10 @@ impl Visitor for Details {
 
     fn number(&mut self, number: Number) {
         self.0.push(Detail::Number(number));
+    }
+
+    fn segments(&mut self, length: usize) {
+        self.0.push(Detail::Segments(length));
     }
 }
 
@@ -222,14 +233,22 @@ impl<A: Read, T: Write> Call<'_, A, T> {
 /// The graph of a tape for these parameters, its inputs' strides, and its results.
 fn replay(tape: &Tape, parameters: Details, backend: Backend) -> Result<(Graph, Vec<Strides>, Vec<NodeId>)> {
     let (mut graph, mut inputs) = (Graph::default(), Vec::new());
-    let operand = |(parameter, place)| match parameter {
-        Detail::Array(layout) => {
-            inputs.push(layout.strides);
-            Operand::Node(graph.input(layout.dtype, &layout.shape))
+    let mut operands = Vec::new();
+    for parameter in parameters.0 {
+        match parameter {
+            Detail::Array(layout) => {
+                inputs.push(layout.strides);
+                operands.push(Operand::Node(graph.input(layout.dtype, &layout.shape)));
+            }
+            Detail::Segments(length) => {
+                graph.declare_segments(
+                    graph.inputs()[inputs.len() - 1],
+                    Grouping::Prepared { length, is_sorted: false },
+                );
+            }
+            Detail::Number(number) => operands.push(Operand::Argument(number, operands.len() as u32)),
         }
-        Detail::Number(number) => Operand::Argument(number, place),
-    };
-    let operands: Vec<Operand> = parameters.0.into_iter().zip(0..).map(operand).collect();
+    }
     let results = tape.replay(&mut graph, &operands, matches!(backend, Backend::Cuda(_)))?;
     Ok((graph, inputs, results))
 }

@@ -40,6 +40,12 @@ pub enum Error {
     /// A GPU array's address or strides are not multiples of its element size.
     #[error("a GPU array must be aligned to its element size; copy it first")]
     Misaligned,
+    /// An index, an offset or a class is out of bounds. On a GPU, this comes from an earlier call.
+    #[error("{0}")]
+    Index(String),
+    /// An index that should be sorted is not, or offsets decrease or leave out elements. On a GPU, this comes from an earlier call.
+    #[error("{0}")]
+    Order(String),
     /// A kernel is past a limit.
     #[error("the kernel needs {found} {what}, and the limit is {limit}; split the function")]
     Limit { what: &'static str, found: usize, limit: usize },

@@ -80,6 +80,7 @@ fn add(
         }
         Entry::Arange(dtype, count, _) => return graph.arange(count, operands[0], operands[1], dtype),
         Entry::Rearrange(kind, ref parameters, _) => return graph.rearrange(dialect, kind, parameters, &operands),
+        Entry::Index(indexing, dim, _) => return graph.indexed(indexing, dim, &operands),
         Entry::Combine(part, ref over, _) => return graph.reduce_by(part, over, &operands),
         _ => {}
     }

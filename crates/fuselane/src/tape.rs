@@ -1,9 +1,10 @@
 //! The record of a closure: operations without types or shapes, which a call turns into a graph.
 
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use fuselane_graph::{Aggregate, DType, Distribution, Number, Op, Over, Rearrangement};
+use fuselane_graph::{Aggregate, DType, Distribution, Indexing, Number, Op, Over, Rearrangement};
 
 use crate::Expr;
 use crate::expr::Results;
@@ -36,6 +37,7 @@ pub enum Entry {
     StandIn(u32),
     /// This part of a reduction by a user's combiner.
     Combine(usize, Over, Box<[u32]>),
+    Index(Indexing, isize, Box<[u32]>),
 }
 
 impl Entry {
@@ -51,6 +53,7 @@ impl Entry {
             | Self::Clock(value) => std::slice::from_ref(value),
             Self::Arange(.., operands) | Self::Fill(operands) | Self::Random(_, operands) => operands,
             Self::Dropout(operands) => operands,
+            Self::Index(.., operands) => operands,
             Self::Rearrange(.., operands) | Self::Aggregate(.., operands) | Self::Combine(.., operands) => operands,
         }
     }
@@ -67,6 +70,19 @@ pub struct Tape {
     /// How often the function is replaced by its vector-Jacobian product.
     pub derivatives: usize,
     pub has_stray: bool,
+}
+
+/// Passes on each number that is hashed.
+struct Words<F>(F);
+
+impl<F: FnMut(u64)> Hasher for Words<F> {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.chunks(8).for_each(|word| self.0(word.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))));
+    }
+
+    fn finish(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Default)]
@@ -154,6 +170,7 @@ impl Tape {
                     (12, pair(aggregate as u32, operands.len() as u32))
                 }
                 Entry::StandIn(_) => (13, 0),
+                Entry::Index(.., ref operands) => (15, operands.len() as u64),
                 Entry::Combine(part, _, ref operands) => (14, pair(part as u32, operands.len() as u32)),
             };
             push(tag | detail << 8);
@@ -162,6 +179,7 @@ impl Tape {
                 Entry::Arange(_, count, _) => push(*count as u64),
                 Entry::Rearrange(_, parameters, _) => parameters.iter().for_each(|&parameter| push(parameter as u64)),
                 Entry::Aggregate((_, setting), ..) => push(setting.to_bits()),
+                Entry::Index(indexing, dim, _) => (indexing, dim).hash(&mut Words(&mut push)),
                 _ => {}
             }
             if let Entry::Aggregate(_, Over { dims, keeps }, _) | Entry::Combine(_, Over { dims, keeps }, _) = entry {

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _forms, _native, _rearranging
+from .. import _forms, _indexing, _native, _rearranging
 from .._dtypes import DTYPE_NAMES, FIRST_COMPLEX, code_of
 from .._errors import Unfusable
 from .._forms import CLAMP, CLONE, FORMS, is_complex
@@ -95,6 +95,16 @@ def _polyval(p: Any, x: Any) -> Any:
     return _forms.polyval(p if type(p) is _native.Traced else list(np.asarray(p)), x)
 
 
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    if not getattr(indices, "ndim", 0):
+        raise Unfusable("its index is no array")
+    return (
+        _indexing.take(a, indices)
+        if axis is None
+        else _native.indexed("take", (True,), axis, _indexing.index_of(indices), a)
+    )
+
+
 def _angle(z: Any, deg: bool = False) -> Any:
     angle = Spelling("angle")(z)
     return angle * (180 / math.pi) if deg else angle
@@ -130,12 +140,15 @@ _METHODS: dict[str, Adapter] = {
     "reshape": reshaped,
     "ravel": lambda a: flattened(a if _native.is_contiguous(a) else CONTIGUOUS(a)),
     "repeat": lambda a, repeats, axis=None: _rearranging.repeat_each(a, repeats, axis),
+    "take": _take,
     "clip": _clip,
     "round": lambda a, decimals=0: _forms.rounded(a, decimals),
 }
 _FUNCTIONS: dict[str, Adapter] = {
     **_METHODS,
     **numpy_reductions.FUNCTIONS,
+    "take_along_axis": lambda arr, indices, axis=-1: _indexing.take_along(arr, indices, axis),
+    "bincount": lambda x, weights=None, minlength=0: _indexing.bincount(x, weights, minlength),
     "around": _METHODS["round"],
     "nan_to_num": _nan_to_num,
     "frexp": FORMS["frexp"],
@@ -177,9 +190,10 @@ def vocabulary_of(namespace: ModuleType) -> dict[Any, Spelling]:
     return {
         **{getattr(namespace, name): spelling for name, spelling in functions.items() if hasattr(namespace, name)},
         **{getattr(namespace.linalg, name, None): method(form) for name, form in numpy_reductions.LINALG.items()},
-        **{getattr(operator, name): spelling for name, spelling in _forms.operators()},
+        **{getattr(operator, name): spelling for name, spelling in _forms.operators(_indexing.get_item)},
         **{name: functions[name] for name in _METHODS},
         **dict.fromkeys(("conj", "conjugate"), method(lambda array: CONJ(array) if is_complex(array) else array)),
+        namespace.add.at: method(_indexing.add_at),
         operator.pos: CLONE,
         divmod: functions["divmod"],
         "fill": method(_native.assign),

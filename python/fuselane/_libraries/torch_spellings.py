@@ -12,6 +12,7 @@ from .. import _forms, _native, _rearranging
 from .._dtypes import DTYPE_NAMES, code_of
 from .._errors import Unfusable
 from .._forms import ADAPTERS, FORMS, WHERE, assigned, is_complex
+from .._indexing import INDEXING, SCATTERS, embedding, get_item, in_place
 from .._native import Spelling, describe, reinterpret
 from .._rearranging import REARRANGEMENTS, broadcast, reshaped, shape_of, size_of, sliced, spread
 from .._vocabulary import OPERATIONS, Adapter, attribute, method, torch_style
@@ -119,6 +120,12 @@ def _cat(tensors: Any, dim: int = 0, *, axis: int | None = None) -> Any:
     return _rearranging.cat(filled or tensors, dim if axis is None else axis)
 
 
+def _embedding(
+    weight: Any, indices: Any, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Any:
+    return embedding(indices, weight, None if padding_idx < 0 else padding_idx, None, 2.0, scale_grad_by_freq, sparse)
+
+
 def _call(array: Any, function: Any) -> Any:
     return function(array)
 
@@ -145,6 +152,8 @@ def _adapters() -> dict[str, Adapter]:
     return {
         **FORMS,
         **REARRANGEMENTS,
+        **INDEXING,
+        **{f"{name}_": in_place(form) for name, form in SCATTERS.items()},
         **like,
         **{f"new_{name}": _like_self(FACTORIES[name]) for name in ("full", "empty", "zeros", "ones")},
         **{name: functools.partial(_type, dtype=getattr(torch, dtype)) for name, dtype in CASTS.items()},
@@ -204,7 +213,7 @@ def vocabulary() -> dict[Any, Spelling]:
                 spellings[function] = spelling
         if callable(function := getattr(Tensor, name, None)):
             spellings[name] = spellings[function] = spelling
-    for name, spelling in _forms.operators():
+    for name, spelling in _forms.operators(get_item):
         # The second is what torch passes when an untraced tensor is on the left.
         spellings[getattr(operator, name)] = spellings[getattr(Tensor, f"__{name.rstrip('_')}__")] = spelling
     where_method = method(lambda array, condition, other: WHERE(condition, array, other))
@@ -213,6 +222,7 @@ def vocabulary() -> dict[Any, Spelling]:
         **torch_reductions.vocabulary(),
         "where": where_method,
         Tensor.where: where_method,
+        torch.embedding: method(_embedding),
         torch.dropout: method(lambda input, p, train: _forms.dropout(input, p, train)),
         operator.pos: method(lambda array: array),
         "T": attribute(_rearranging.reversed_dimensions),

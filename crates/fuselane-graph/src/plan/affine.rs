@@ -30,9 +30,16 @@ impl Affine {
         reaches.fold((self.offset, self.offset), |(low, high), reach| (low + reach.min(0), high + reach.max(0)))
     }
 
+    /// With a stride for each of `rank` dimensions.
+    pub fn padded(mut self, rank: usize) -> Self {
+        self.strides.resize(rank, 0);
+        self
+    }
+
     /// Adds `factor` times `other`.
     pub fn add(&mut self, other: &Self, factor: isize) {
         self.offset += other.offset * factor;
+        self.strides.resize(self.strides.len().max(other.strides.len()), 0);
         self.strides.iter_mut().zip(&other.strides).for_each(|(own, stride)| *own += stride * factor);
     }
 

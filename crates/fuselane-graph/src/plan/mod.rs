@@ -5,13 +5,16 @@
 
 mod affine;
 mod piece;
+mod steps;
 mod walk;
 
 use std::fmt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Formula, Graph, Kind, Layout, NodeId, Op, Reducer, Shape, Source, Strides};
+use crate::{
+    DType, Dialect, Error, Formula, Graph, Kind, Layout, NodeId, Op, Reducer, Shape, Source, Strides, natural_strides,
+};
 use piece::{Frame, Root, cut_up};
 pub use piece::{LONGEST_COLUMN, LONGEST_ROW};
 use walk::Context;
@@ -39,6 +42,28 @@ pub struct PlannedOperand {
     pub offset: isize,
     /// Its shape is the piece's.
     pub layout: Layout,
+    /// The sizes and strides of the further dimensions whose coordinates come from indices.
+    pub indexed: Vec<(usize, isize)>,
+}
+
+/// Where a kernel's scalar comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Argument {
+    /// The graph's scalar with this number.
+    Given(usize),
+    /// It is this word.
+    Literal(u64),
+    /// See [`Source::FaultRecord`].
+    FaultRecord,
+}
+
+/// A [`Source::Group`] or a [`Source::Search`], from one dense array to another.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug)]
+pub struct Sorting {
+    pub is_search: bool,
+    pub source: usize,
+    pub target: usize,
 }
 
 /// A box of positions that one formula serves.
@@ -50,14 +75,16 @@ pub struct PlannedPiece {
     pub extents: Shape,
     /// The dimensions from this one on are reduced.
     pub kept: usize,
+    /// The dimension that counts segments. The last one then counts places in their order.
+    pub segment_dim: Option<usize>,
     /// Neighbours in memory belong to one row.
     pub is_along: bool,
     /// The reads, then the results.
     pub operands: Vec<PlannedOperand>,
     /// How many operands are reads.
     pub reads: usize,
-    /// The graph's number for each [`Step::Scalar`](crate::Step::Scalar).
-    pub scalars: Vec<usize>,
+    /// Each [`Step::Scalar`](crate::Step::Scalar).
+    pub scalars: Vec<Argument>,
 }
 
 /// Why a node is stored between two kernels.
@@ -71,6 +98,12 @@ pub enum Reason {
     Rearrangement,
     /// See the message.
     Effect,
+    /// See the message.
+    Grouping,
+    /// See the message.
+    Gathered,
+    /// See the message.
+    Check,
 }
 
 impl fmt::Display for Reason {
@@ -79,6 +112,9 @@ impl fmt::Display for Reason {
             Self::OtherRows => "it is a reduction over other elements than the rows of the kernel that uses it",
             Self::LongRows => "it is a reduction over rows that are too long to keep for a second pass",
             Self::Rearrangement => "the rearrangements around it do not come down to strides",
+            Self::Grouping => "it says which elements each segment has",
+            Self::Gathered => "an index reads its elements many times",
+            Self::Check => "an index must be checked before an array is overwritten",
             Self::Effect => "its effect must happen once for each element",
         })
     }
@@ -91,6 +127,8 @@ pub struct PlannedKernel {
     pub shape: Shape,
     /// Most kernels have one piece; a concatenation makes more.
     pub pieces: Vec<PlannedPiece>,
+    /// What it does, if it has no pieces.
+    pub sorting: Option<Sorting>,
     /// The nodes that it stores for later kernels.
     pub stores: Vec<(NodeId, Reason)>,
 }
@@ -98,8 +136,7 @@ pub struct PlannedKernel {
 /// The kernels that compute `results`, in order. `arrays` holds the layouts of the inputs and the results, and gets
 /// those of the temporaries. `natural` is from [`natural_strides`](crate::natural_strides).
 pub fn plan(graph: &Graph, results: &[NodeId], arrays: &mut Vec<Layout>, natural: &[Strides]) -> Vec<PlannedKernel> {
-    let mut planner =
-        Planner { graph, natural, given: arrays.len(), arrays, groups: Vec::new(), homes: FxHashMap::default() };
+    let mut planner = Planner::new(graph, natural, arrays);
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
     let effects: Vec<NodeId> = graph.effects().filter(|&node| graph[node].count() > 0).collect();
@@ -113,9 +150,39 @@ pub fn plan(graph: &Graph, results: &[NodeId], arrays: &mut Vec<Layout>, natural
         }
     }
     // Larger results go first, so that those of a reduction find its kernel.
-    roots.sort_by_key(|root| std::cmp::Reverse(graph[root.node].count()));
+    roots.sort_by_key(|root| (!is_sorting(graph, root.node), std::cmp::Reverse(graph[root.node].count())));
     roots.into_iter().for_each(|root| planner.place(vec![root], None));
     planner.groups.into_iter().map(|group| group.kernel).collect()
+}
+
+/// Kernels that do nothing but check the indices which `results` need. `arrays` is as [`plan`] has left it.
+pub fn plan_checks(
+    graph: &Graph,
+    results: &[NodeId],
+    arrays: &mut Vec<Layout>,
+    inputs: &[Strides],
+    dialect: Dialect,
+) -> Result<Vec<PlannedKernel>, Error> {
+    let (is_needed, mut graph) = (graph.needed_by(results.iter().copied()), graph.clone());
+    let is_check =
+        |node: &NodeId| is_needed[node.index()] && matches!(graph[*node].source, Source::Apply(Op::Check, _));
+    let mut tallies = Vec::new();
+    for check in graph.ids().filter(is_check).collect::<Vec<_>>() {
+        let all = vec![1; graph[check].shape.len()];
+        tallies.push(graph.write(|term| term(check).cast(DType::Int32).sum(&all))?);
+    }
+    graph.silence_prints();
+    let natural = natural_strides(&graph, inputs, dialect);
+    let mut planner = Planner::new(&graph, &natural, arrays);
+    for node in tallies {
+        let root = planner.temporary(node);
+        planner.place(vec![root], Some(Reason::Check));
+    }
+    Ok(planner.groups.into_iter().map(|group| group.kernel).collect())
+}
+
+fn is_sorting(graph: &Graph, node: NodeId) -> bool {
+    matches!(graph[node].source, Source::Group(_) | Source::Search(_))
 }
 
 /// Whether one kernel would reach each element of each effect exactly once.
@@ -157,7 +224,11 @@ struct Planner<'a> {
     homes: FxHashMap<NodeId, (usize, usize)>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(graph: &'a Graph, natural: &'a [Strides], arrays: &'a mut Vec<Layout>) -> Self {
+        Self { graph, natural, given: arrays.len(), arrays, groups: Vec::new(), homes: FxHashMap::default() }
+    }
+
     fn temporary(&mut self, node: NodeId) -> Root {
         self.arrays.push(Layout::contiguous(self.graph[node].dtype, &self.graph[node].shape));
         Root { node, array: Some(self.arrays.len() - 1) }
@@ -175,7 +246,10 @@ impl Planner<'_> {
                     }
                     pending.pop();
                 }
-                Err((node, reason)) => pending.push((vec![self.temporary(node)], Some(reason))),
+                Err((node, reason)) => {
+assert!(pending.len() <= self.graph.nodes().len() + 1, "the planner makes no progress at {node} of\n{}", self.graph);
+pending.push((vec![self.temporary(node)], Some(reason)));
+}
             }
         }
     }
@@ -187,7 +261,7 @@ impl Planner<'_> {
         while let Some(node) = pending.pop() {
             if let Some(&(group, _)) = self.homes.get(&node) {
                 after = after.max(Some(group));
-            } else if seen.insert(node) && self.graph[node].count() > 0 {
+            } else if seen.insert(node) && self.graph[node].count() > 0 && !is_sorting(self.graph, node) {
                 leader = leader.max(matches!(self.graph[node].source, Source::Reduce(_)).then_some(node));
                 pending.extend(self.graph[node].source.values());
             }
@@ -196,15 +270,20 @@ impl Planner<'_> {
     }
 
     fn try_to_place(&mut self, roots: &[Root]) -> Result<usize, (NodeId, Reason)> {
-        if let Some(group) = self.place_across(roots[0]) {
+        if is_sorting(self.graph, roots[0].node) && !self.homes.contains_key(&roots[0].node) {
+            return self.place_sorting(roots[0]);
+        } else if let Some(group) = self.place_across(roots[0]) {
             return Ok(group);
         }
         let graph = self.graph;
         let (leader, after) = self.survey(roots);
         let frame_of = |leader: Option<NodeId>| leader.map(|leader| Frame::of(graph, self.natural, leader));
         let (frame, count) = (frame_of(leader), graph[roots[0].node].count());
-        let fits = |frame: &Frame, count| count == frame.count() || count * frame.length() == frame.count();
-        if let Some((leader, _)) = leader.zip(frame.as_ref()).filter(|(_, frame)| !fits(frame, count)) {
+        let fits = |frame: &Frame| match self.is_per_row(roots[0], Some(frame), usize::MAX) {
+            true => count == frame.rows(),
+            false => count == frame.count() && frame.segments.is_none_or(|segments| segments.covers),
+        };
+        if let Some((leader, _)) = leader.zip(frame.as_ref()).filter(|(_, frame)| !fits(frame)) {
             return Err((leader, Reason::OtherRows));
         }
         let is_silent =
@@ -217,12 +296,13 @@ impl Planner<'_> {
                 || (own.is_some() && group.kernel.stores.iter().all(|store| store.1 != Reason::Effect));
             let agrees = match (&own, &frame) {
                 (None, None) => first.shape == graph[roots[0].node].shape,
-                (None, Some(frame)) => first.count() == frame.count(),
-                (Some(own), None) => fits(own, count),
+                (None, Some(frame)) => frame.segments.is_none() && first.count() == frame.count(),
+                (Some(own), None) => own.segments.is_none() && fits(own),
                 (Some(own), Some(frame)) => own == frame,
             };
             agrees
                 && is_after
+                && group.kernel.sorting.is_none()
                 && is_silent(&group.roots)
                 && is_silent(roots)
                 && group.roots.len() + roots.len() <= MAX_RESULTS
@@ -239,6 +319,40 @@ impl Planner<'_> {
         let kernel = self.kernel(self.groups.len(), roots, leader)?;
         self.groups.push(Group { roots: roots.to_vec(), leader, kernel });
         Ok(self.groups.len() - 1)
+    }
+
+    /// Only a temporary or a fresh, dense output has a sorting as its root.
+    fn place_sorting(&mut self, root @ Root { node, array }: Root) -> Result<usize, (NodeId, Reason)> {
+        let (own, target) = (&self.graph[node], array.expect("only an effect has no array"));
+        let keys = own.source.operands()[0];
+        let &(_, source) = self.homes.get(&keys).ok_or((keys, Reason::Grouping))?;
+        let sorting = Some(Sorting { is_search: matches!(own.source, Source::Search(_)), source, target });
+        let kernel =
+            PlannedKernel { shape: self.graph[keys].shape.clone(), pieces: Vec::new(), sorting, stores: Vec::new() };
+        self.homes.insert(node, (self.groups.len(), target));
+        self.groups.push(Group { roots: vec![root], leader: None, kernel });
+        Ok(self.groups.len() - 1)
+    }
+
+    /// Whether a root of group `number` has a value for each row, and not for each element. Segments may be as many as
+    /// their elements, so it counts whether the root uses their values as they are.
+    fn is_per_row(&self, root: Root, frame: Option<&Frame>, number: usize) -> bool {
+        let Some(segments) = frame.and_then(|frame| frame.segments) else {
+            return frame.is_some_and(|frame| self.graph[root.node].count() != frame.count());
+        };
+        let (mut pending, mut seen) = (vec![root.node], FxHashSet::default());
+        while let Some(node) = pending.pop() {
+            match &self.graph[node].source {
+                _ if !seen.insert(node) || self.homes.get(&node).is_some_and(|&(group, _)| group < number) => {}
+                Source::Reduce(reduction) if reduction.segments.is_some_and(|own| own.offsets == segments.offsets) => {
+                    return true;
+                }
+                Source::Reduce(_) => {}
+                Source::Gather(gather) => pending.extend(&gather.operands[1..]),
+                source => pending.extend(source.values()),
+            }
+        }
+        false
     }
 
     /// Lets the kernel that reduces some rows also take a temporary that sums blocks of them.
@@ -273,8 +387,15 @@ impl Planner<'_> {
     fn kernel(&self, number: usize, roots: &[Root], leader: Option<NodeId>) -> Result<PlannedKernel, (NodeId, Reason)> {
         let (graph, frame) = (self.graph, leader.map(|leader| Frame::of(self.graph, self.natural, leader)));
         let stored = |node| self.homes.get(&node).filter(|&&(group, _)| group < number).map(|&(_, array)| array);
+        let (frame, arrays) = (frame.as_ref(), &*self.arrays);
+        let is_per_row: Vec<bool> = roots.iter().map(|&root| self.is_per_row(root, frame, number)).collect();
+        let expected = |is_per_row: bool| frame.map(|frame| if is_per_row { frame.rows() } else { frame.count() });
+        let misfits = |(root, &is_per_row): (&Root, &bool)| expected(is_per_row) != Some(graph[root.node].count());
+        if let Some(leader) = leader.filter(|_| roots.iter().zip(&is_per_row).any(misfits)) {
+            return Err((leader, Reason::OtherRows));
+        }
         let pieces =
-            cut_up(&Context { graph, arrays: self.arrays, frame: frame.as_ref(), roots, stored: &stored }, leader)?;
+            cut_up(&Context { graph, arrays, frame, roots, is_per_row: &is_per_row, stored: &stored }, leader)?;
         // The schedules sum rows only in one piece of blocks, rows and columns.
         let is_crossed =
             |root: &Root| root.array.is_some_and(|array| self.arrays[array].count() < graph[root.node].count());
@@ -283,6 +404,6 @@ impl Planner<'_> {
             return Err((root.node, Reason::Rearrangement));
         }
         let largest = leader.map_or(roots[0].node, |leader| graph[leader].source.operands()[0]);
-        Ok(PlannedKernel { shape: graph[largest].shape.clone(), pieces, stores: Vec::new() })
+        Ok(PlannedKernel { shape: graph[largest].shape.clone(), pieces, sorting: None, stores: Vec::new() })
     }
 }

@@ -7,7 +7,7 @@ use super::walk::{Context, Obstacle, walk};
 use super::{MAX_RESULTS, PlannedPiece, Reason};
 use crate::layout::row_major;
 use crate::reduce::{BLOCKED_LENGTHS, MOST_BLOCK_ROWS};
-use crate::{Graph, NodeId, Shape, Source, Strides};
+use crate::{Graph, NodeId, Segments, Shape, Source, Strides};
 
 /// Beyond this many pieces, and one for each part of a concatenation, a pass over memory is the lesser evil.
 const MOST_PIECES: usize = 32;
@@ -32,12 +32,21 @@ pub struct Frame {
     pub is_along: bool,
     /// Its rows are too long to stay on the chip for a second pass.
     pub is_long: bool,
+    /// If it has these, its runs are the dimensions before theirs, the segments, those after, and the elements.
+    pub segments: Option<Segments>,
 }
 
 impl Frame {
     pub fn of(graph: &Graph, natural: &[Strides], reduction: NodeId) -> Self {
         let operand = graph[reduction].source.operands()[0];
         let (whole, kept, strides) = (&graph[operand].shape, &graph[reduction].shape, &natural[operand.index()]);
+        if let Source::Reduce(reduction) = &graph[reduction].source
+            && let Some(segments @ Segments { dim, size, .. }) = reduction.segments
+        {
+            let [outer, inner] = [&whole[..dim], &whole[dim + 1..]].map(|sizes| sizes.iter().product());
+            let runs = vec![(outer, false), (size, false), (inner, false), (whole[dim], true)];
+            return Self { runs, is_along: false, is_long: false, segments: Some(Segments { dim: 0, ..segments }) };
+        }
         let dims = (0..whole.len()).filter(|&dim| whole[dim] > 1);
         let mut runs: Vec<(usize, bool)> = Vec::new();
         for dim in dims.clone() {
@@ -49,7 +58,7 @@ impl Frame {
         let fastest = dims.rev().min_by_key(|&dim| strides[dim].unsigned_abs().wrapping_sub(1));
         let is_along = fastest.is_some_and(|dim| kept[dim] == 1);
         let length = graph[operand].count() / graph[reduction].count();
-        Self { runs, is_along, is_long: length > if is_along { LONGEST_ROW } else { LONGEST_COLUMN } }
+        Self { runs, is_along, is_long: length > if is_along { LONGEST_ROW } else { LONGEST_COLUMN }, segments: None }
     }
 
     /// If this sums the columns of blocks of short rows that `other` reduces: the blocks, their rows, and the columns.
@@ -66,30 +75,46 @@ impl Frame {
 
     /// The elements of all rows.
     pub fn count(&self) -> usize {
-        self.runs.iter().map(|run| run.0).product()
+        self.rows() / self.segments.map_or(1, |segments| segments.size) * self.length()
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.runs.iter().filter(|run| !run.1).map(|run| run.0).product()
     }
 }
 
-/// A box of positions. No extent is 1.
+/// A box of positions. No extent is 1, but for those of segments and their elements.
 #[derive(Clone)]
 pub struct Piece {
     pub extents: Shape,
     /// The dimensions from this one on are reduced.
     pub kept: usize,
+    /// The dimension that counts segments. The last one then counts places in their order.
+    pub segment_dim: Option<usize>,
     /// Roots, each with the row-major position of its element.
     pub targets: Vec<(usize, Affine)>,
 }
 
 impl Piece {
     /// All of a kernel's positions, in as few dimensions as can be.
-    fn whole(Context { graph, frame, roots, .. }: &Context<'_>) -> Self {
+    fn whole(Context { graph, frame, roots, is_per_row, .. }: &Context<'_>) -> Self {
+        if let Some(frame) = frame.filter(|frame| frame.segments.is_some()) {
+            let [outer, size, inner, length] = [0, 1, 2, 3].map(|run| frame.runs[run].0);
+            let position = |&is_per_row: &bool| {
+                let strides = if is_per_row { [size * inner, inner, 1, 0] } else { [length * inner, 0, 1, inner] };
+                Affine { offset: 0, strides: strides.map(|stride| stride as isize).into() }
+            };
+            let targets = is_per_row.iter().map(position).enumerate().collect();
+            return Self { extents: [outer, size, inner, length].into(), kept: 3, segment_dim: Some(1), targets }
+                .without_ones();
+        }
         let count = graph[roots[0].node].count();
         let runs = frame
             .map_or_else(|| [(count, false)].into_iter().filter(|_| count > 1).collect(), |frame| frame.runs.clone());
         let mut order: Shape = (0..runs.len()).collect();
         order.sort_by_key(|&run| runs[run].1);
-        let position = |root: &Root| {
-            let is_per_row = frame.is_some_and(|frame| graph[root.node].count() != frame.count());
+        let position = |&is_per_row: &bool| {
             let is_absent = |run: usize| is_per_row && runs[run].1;
             let strides =
                 row_major(&(0..runs.len()).map(|run| if is_absent(run) { 1 } else { runs[run].0 }).collect::<Shape>());
@@ -101,7 +126,8 @@ impl Piece {
         Self {
             extents: order.iter().map(|&run| runs[run].0).collect(),
             kept: runs.iter().filter(|run| !run.1).count(),
-            targets: roots.iter().map(position).enumerate().collect(),
+            segment_dim: None,
+            targets: is_per_row.iter().map(position).enumerate().collect(),
         }
     }
 
@@ -117,10 +143,16 @@ impl Piece {
         Affine { offset: 0, strides }
     }
 
+    /// Whether this is a dimension of the piece that may be cut or refined.
+    pub fn is_divisible(&self, dim: usize) -> bool {
+        self.segment_dim.map_or(dim < self.extents.len(), |own| dim != own && dim < self.kept)
+    }
+
     fn refined(mut self, dim: usize, inner: usize) -> Self {
         self.extents[dim] /= inner;
         self.extents.insert(dim + 1, inner);
         self.kept += usize::from(dim < self.kept);
+        self.segment_dim = self.segment_dim.map(|own| own + usize::from(dim < own));
         for (_, position) in &mut self.targets {
             position.strides.insert(dim, position.strides[dim] * inner as isize);
         }
@@ -134,7 +166,8 @@ impl Piece {
     }
 
     fn without_ones(mut self) -> Self {
-        while let Some(dim) = self.extents.iter().position(|&extent| extent == 1) {
+        while let Some(dim) = (0..self.extents.len()).find(|&dim| self.extents[dim] == 1 && self.is_divisible(dim)) {
+            self.segment_dim = self.segment_dim.map(|own| own - usize::from(dim < own));
             self.extents.remove(dim);
             self.kept -= usize::from(dim < self.kept);
             self.targets.iter_mut().for_each(|(_, position)| _ = position.strides.remove(dim));
@@ -151,7 +184,7 @@ pub fn cut_up(context: &Context<'_>, leader: Option<NodeId>) -> Result<Vec<Plann
         match walk(context, &piece) {
             // Pieces of one shape, such as the halves of a rotary embedding, share their reads.
             Ok(planned) => match done.iter_mut().rev().take(MOST_PIECES).find(|(other, _)| {
-                (&other.extents, other.kept) == (&piece.extents, piece.kept)
+                (&other.extents, other.kept, other.segment_dim) == (&piece.extents, piece.kept, piece.segment_dim)
                     && other.targets.len() + piece.targets.len() <= MAX_RESULTS
             }) {
                 Some((other, stale)) => {
@@ -161,13 +194,15 @@ pub fn cut_up(context: &Context<'_>, leader: Option<NodeId>) -> Result<Vec<Plann
                 None => done.push((piece, Some(planned))),
             },
             Err(Obstacle::Store(node, reason)) => return Err((node, reason)),
-            Err(Obstacle::Index(Remedy::Refine(dim, inner), _)) => pending.push(piece.refined(dim, inner)),
+            Err(Obstacle::Index(Remedy::Refine(dim, inner), _)) if piece.is_divisible(dim) => {
+                pending.push(piece.refined(dim, inner))
+            }
             Err(Obstacle::Index(remedy, culprit)) => {
                 if let Some(node) = culprit.filter(|&node| cut_nodes.insert(node)) {
                     allowance += context.graph[node].source.operands().len();
                 }
                 match remedy {
-                    Remedy::Cut(dim, at) if dim < piece.kept && allowance > 0 => {
+                    Remedy::Cut(dim, at) if dim < piece.kept && piece.is_divisible(dim) && allowance > 0 => {
                         allowance -= 1;
                         pending.push(piece.clone().narrowed(dim, at, piece.extents[dim]));
                         pending.push(piece.narrowed(dim, 0, at));
@@ -192,8 +227,11 @@ fn scapegoat(context: &Context<'_>, leader: Option<NodeId>, culprit: Option<Node
         if seen.insert(node) && stored(node).is_none() {
             pending.extend(graph[node].source.values());
             suspects.extend(
-                matches!(graph[node].source, Source::Reshape(_) | Source::Concat(..) | Source::Reduce(_))
-                    .then_some(node),
+                matches!(
+                    graph[node].source,
+                    Source::Reshape(_) | Source::Concat(..) | Source::Reduce(_) | Source::Gather(_)
+                )
+                .then_some(node),
             );
         }
     }

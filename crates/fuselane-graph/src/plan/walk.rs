@@ -1,13 +1,13 @@
-//! Follows a piece's coordinates from its results down to its reads, and writes its formula.
+//! Follows a piece's coordinates from its results down to its reads.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::affine::{Affine, Remedy};
 use super::piece::{Frame, Piece, Root};
-use super::{Origin, PlannedOperand, PlannedPiece, Reason};
+use super::{Origin, PlannedPiece, Reason};
 use crate::layout::row_major;
-use crate::{Axis, Formula, Graph, Layout, NodeId, Op, Source, Step, Strides, View};
+use crate::{Axis, Gather, Graph, Layout, NodeId, Op, Segments, Shape, Source, Strides, View};
 
 /// Why a piece cannot be computed as it is.
 pub enum Obstacle {
@@ -25,13 +25,15 @@ struct Map {
 }
 
 /// A node, and the number of the map through which the piece sees it.
-type Use = (NodeId, usize);
+pub type Use = (NodeId, usize);
 
 /// What a use turns out to be.
-enum Found {
+pub enum Found {
     Read(Origin, Affine),
     /// The same as another.
     Alias(Use),
+    /// The first where the second holds, and 0 elsewhere.
+    Guarded(Use, Use),
     Computed(SmallVec<[Use; 4]>),
 }
 
@@ -41,13 +43,22 @@ pub struct Context<'a> {
     pub arrays: &'a [Layout],
     pub frame: Option<&'a Frame>,
     pub roots: &'a [Root],
+    /// For each root, whether it has one value for a whole row.
+    pub is_per_row: &'a [bool],
     /// The array from which a node can be read.
     pub stored: &'a dyn Fn(NodeId) -> Option<usize>,
 }
 
-struct Walk<'a> {
-    context: &'a Context<'a>,
-    piece: &'a Piece,
+/// An index is one more dimension of the piece, whose coordinate is read and not counted. All that lies below a gather
+/// then stays affine.
+pub struct Walk<'a> {
+    pub context: &'a Context<'a>,
+    pub piece: &'a Piece,
+    /// Those of the piece, then the bound of each index.
+    pub extents: Shape,
+    pub indices: Vec<Use>,
+    /// The dimension that counts the elements of segments as they lie.
+    elements: usize,
     maps: Vec<Map>,
     numbers: FxHashMap<Map, usize>,
     /// The last reshape that the walk has passed.
@@ -55,30 +66,94 @@ struct Walk<'a> {
 }
 
 pub fn walk(context: &Context<'_>, piece: &Piece) -> Result<PlannedPiece, Obstacle> {
-    let mut walk = Walk { context, piece, maps: Vec::new(), numbers: FxHashMap::default(), reshape: None };
-    let root_use = |(root, position): &(usize, Affine)| walk.anchored(context.roots[*root].node, position.clone());
-    let targets: Vec<Use> = piece.targets.iter().map(root_use).collect();
-    let (mut found, mut pending) = (FxHashMap::default(), targets.clone());
+    let mut walk = Walk {
+        context,
+        piece,
+        extents: piece.extents.clone(),
+        indices: Vec::new(),
+        elements: piece.kept,
+        maps: Vec::new(),
+        numbers: FxHashMap::default(),
+        reshape: None,
+    };
+    let offsets = context.frame.and_then(|frame| frame.segments).map(|segments| walk.enter(segments)).transpose()?;
+    let (mut pending, mut outputs) = (Vec::from_iter(offsets), Vec::new());
+    for (root, position) in &piece.targets {
+        let Root { node, array } = context.roots[*root];
+        let mut position = position.clone().padded(walk.extents.len());
+        if walk.elements != piece.kept {
+            position.strides.swap(piece.kept, walk.elements);
+        }
+        let target = walk.anchored(node, position);
+        pending.push(target);
+        if let Some(array) = array {
+            let index = walk.index(target.1, &context.arrays[array].strides)?;
+            pending.extend(walk.indices_of(&index).map(|(index, _)| index));
+            outputs.push((target, Origin::Array(array), index));
+        }
+    }
+    let mut found = FxHashMap::default();
     while let Some(next) = pending.pop() {
         if let std::collections::hash_map::Entry::Vacant(entry) = found.entry(next) {
-            match entry.insert(walk.visit(next)?) {
-                Found::Read(..) => {}
-                Found::Alias(other) => pending.push(*other),
-                Found::Computed(operands) => pending.extend(operands.iter()),
-            }
+            let outcome = walk.visit(next)?;
+            pending.extend(walk.needs(entry.insert(outcome)));
         }
     }
-    let mut outputs = Vec::new();
-    for (&(root, _), &target) in piece.targets.iter().zip(&targets) {
-        if let Some(array) = context.roots[root].array {
-            outputs.push((target, Origin::Array(array), walk.index(target.1, &context.arrays[array].strides)?));
-        }
-    }
-    walk.write(found, outputs)
+    super::steps::write(&walk, &found, outputs, offsets)
 }
 
 impl Walk<'_> {
-    fn number(&mut self, map: Map) -> usize {
+    /// The uses that must be computed first.
+    pub fn needs(&self, found: &Found) -> SmallVec<[Use; 4]> {
+        match found {
+            Found::Read(_, index) => self.indices_of(index).map(|(index, _)| index).collect(),
+            Found::Alias(other) => [*other][..].into(),
+            Found::Guarded(value, is_valid) => [*value, *is_valid][..].into(),
+            Found::Computed(operands) => operands.clone(),
+        }
+    }
+
+    /// The indices that move `index`, each with its bound and stride.
+    pub fn indices_of(&self, index: &Affine) -> impl Iterator<Item = (Use, (usize, isize))> {
+        let dims = self.extents.iter().copied().zip(index.strides.iter().copied()).skip(self.piece.extents.len());
+        self.indices.iter().copied().zip(dims).filter(|&(_, (_, stride))| stride != 0)
+    }
+
+    /// The coordinate along one dimension.
+    fn coordinate(&self, dim: usize) -> Affine {
+        Affine { offset: 0, strides: (0..self.extents.len()).map(|own| isize::from(own == dim)).collect() }
+    }
+
+    /// The dimension whose coordinate is `index`.
+    fn dimension_for(&mut self, index: Use, bound: usize) -> usize {
+        let place = self.indices.iter().position(|&known| known == index).unwrap_or_else(|| {
+            self.indices.push(index);
+            self.extents.push(bound);
+            self.indices.len() - 1
+        });
+        self.piece.extents.len() + place
+    }
+
+    /// Lets the segments' order choose the elements, and returns the read of their offsets.
+    fn enter(&mut self, Segments { offsets, order, .. }: Segments) -> Result<Use, Obstacle> {
+        if let Some(order) = order {
+            let index = self.anchored(order, self.coordinate(self.piece.kept));
+            self.elements = self.dimension_for(index, self.extents[self.piece.kept]);
+        }
+        let start = self.anchored(offsets, self.coordinate(self.piece.segment_dim.unwrap_or(0)));
+        let mut next = start;
+        loop {
+            match self.visit(next)? {
+                Found::Read(..) => return Ok(start),
+                Found::Alias(other) => next = other,
+                _ => return Err(Obstacle::Store(offsets, Reason::Grouping)),
+            }
+        }
+    }
+
+    fn number(&mut self, mut map: Map) -> usize {
+        let last = map.position.strides.iter().rposition(|&stride| stride != 0);
+        map.position.strides.truncate(last.map_or(0, |last| last + 1));
         *self.numbers.entry(map).or_insert_with_key(|map| {
             self.maps.push(map.clone());
             self.maps.len() - 1
@@ -95,35 +170,58 @@ impl Walk<'_> {
         (node, self.number(Map { position: position.clone(), view: view.then(outer) }))
     }
 
+    /// An operand that broadcasts to the node of a use.
+    fn broadcast(&mut self, operand: NodeId, (node, map): Use) -> Use {
+        let graph = self.context.graph;
+        match (&graph[operand].shape, &graph[node].shape) {
+            (own, shape) if own == shape => (operand, map),
+            (own, _) if own.is_empty() => self.anchored(operand, self.piece.origin()),
+            (own, shape) => {
+                self.through(operand, &View::broadcast(own, shape).expect("operands broadcast to their result"), map)
+            }
+        }
+    }
+
     /// The index of a node's element, under these strides.
     fn index(&self, map: usize, strides: &[isize]) -> Result<Affine, Obstacle> {
         let Map { position, view } = &self.maps[map];
         let (offset, strides) = view.apply(strides);
-        let index = position.unravel(&self.piece.extents, &view.shape, &strides);
+        let index = position.clone().padded(self.extents.len()).unravel(&self.extents, &view.shape, &strides);
         index
             .map(|index| Affine { offset: index.offset + offset, ..index })
             .map_err(|remedy| Obstacle::Index(remedy, self.reshape))
     }
 
-    fn visit(&mut self, (node, map): Use) -> Result<Found, Obstacle> {
+    /// A use's coordinate along one dimension of its node.
+    fn coordinate_of(&self, (node, map): Use, dim: usize) -> Result<Affine, Obstacle> {
+        let rank = self.context.graph[node].shape.len();
+        self.index(map, &(0..rank).map(|own| isize::from(own == dim)).collect::<Strides>())
+    }
+
+    /// The position in `operand` that has a use's coordinates, but along `dim` that of the dimension `follows`.
+    fn position_in(&self, operand: NodeId, map: usize, dim: usize, follows: usize) -> Result<Affine, Obstacle> {
+        let mut strides = row_major(&self.context.graph[operand].shape);
+        let stride = std::mem::take(&mut strides[dim]);
+        let mut position = self.index(map, &strides)?;
+        position.add(&self.coordinate(follows), stride);
+        Ok(position)
+    }
+
+    fn visit(&mut self, own @ (node, map): Use) -> Result<Found, Obstacle> {
         let Context { graph, arrays, stored, .. } = *self.context;
         let (source, shape) = (&graph[node].source, &graph[node].shape);
         if let Some(array) = if let Source::Input(input) = *source { Some(input) } else { stored(node) } {
             return Ok(Found::Read(Origin::Array(array), self.index(map, &arrays[array].strides)?));
         }
-        let mut broadcast = |&operand: &NodeId| match &graph[operand].shape {
-            own if own == shape => (operand, map),
-            own if own.is_empty() => self.anchored(operand, self.piece.origin()),
-            own => {
-                self.through(operand, &View::broadcast(own, shape).expect("operands broadcast to their result"), map)
-            }
-        };
         Ok(match source {
-            Source::Apply(Op::Fill | Op::Clone | Op::Contiguous | Op::Detach, _) => {
-                Found::Alias(broadcast(&source.values()[0]))
+            Source::Apply(Op::Fill | Op::Graft | Op::Clone | Op::Contiguous | Op::Detach, _) => {
+                Found::Alias(self.broadcast(source.values()[0], own))
             }
-            Source::Input(_) | Source::Scalar(_) | Source::Constant(_) | Source::Apply(..) | Source::Effect(..) => {
-                Found::Computed(source.values().iter().map(broadcast).collect())
+            Source::Input(_) | Source::Scalar(_) | Source::Constant(_) | Source::Literal(_) | Source::FaultRecord => {
+                Found::Computed(SmallVec::new())
+            }
+            Source::Apply(..) | Source::Effect(..) => {
+                Found::Computed(source.values().iter().map(|&operand| self.broadcast(operand, own)).collect())
             }
             Source::Position => Found::Read(Origin::Counter, self.index(map, &row_major(shape))?),
             Source::View(source, view) => Found::Alias(self.through(*source, view, map)),
@@ -132,23 +230,79 @@ impl Walk<'_> {
                 self.reshape = Some(node);
                 Found::Alias(self.anchored(*source, position))
             }
-            Source::Concat(dim, parts) => Found::Alias(self.part_of((node, map), *dim, parts)?),
+            Source::Concat(dim, parts) => Found::Alias(self.part_of(own, *dim, parts)?),
+            Source::Gather(gather) => self.gathered(own, gather)?,
+            Source::Group(_) | Source::Search(_) => return Err(Obstacle::Store(node, Reason::Grouping)),
             Source::Reduce(reduction) => {
-                let position = self.combined_by((node, map), reduction.operands[0])?;
+                let position = match reduction.segments {
+                    Some(segments) => self.in_segment(own, reduction.operands[0], segments)?,
+                    None => self.combined_by(own, reduction.operands[0])?,
+                };
                 let anchor = |&operand: &NodeId| match graph[operand].shape.is_empty() {
                     true => self.anchored(operand, self.piece.origin()),
                     false => self.anchored(operand, position.clone()),
                 };
-                Found::Computed(reduction.operands.iter().map(anchor).collect())
+                Found::Computed(reduction.tuple().iter().map(anchor).collect())
             }
         })
     }
 
+    fn gathered(&mut self, own @ (node, map): Use, gather: &Gather) -> Result<Found, Obstacle> {
+        let (&Gather { operands: [source, index, is_valid], dim, origin, .. }, graph) = (gather, self.context.graph);
+        let (bound, segments) = (graph[source].shape[dim], self.context.frame.and_then(|frame| frame.segments));
+        let is_own = |segments: Segments| {
+            segments.size == bound && [Some(segments.origin), Some((segments.origin.0, true))].contains(&origin)
+        };
+        // The index of a segment's element names that segment.
+        if let Some(segment_dim) = self.piece.segment_dim.filter(|_| segments.is_some_and(is_own))
+            && self.coordinate_of(own, dim)? == self.coordinate(self.elements)
+        {
+            return Ok(Found::Alias(self.anchored(source, self.position_in(source, map, dim, segment_dim)?)));
+        } else if graph[node].count() > graph[source].count() && self.is_computed(source) {
+            return Err(Obstacle::Store(source, Reason::Gathered));
+        }
+        let [index, is_valid] = [index, is_valid].map(|operand| self.broadcast(operand, own));
+        let follows = self.dimension_for(index, bound);
+        Ok(Found::Guarded(self.anchored(source, self.position_in(source, map, dim, follows)?), is_valid))
+    }
+
+    /// Whether a node costs more than a read.
+    fn is_computed(&self, mut node: NodeId) -> bool {
+        while (self.context.stored)(node).is_none() {
+            match &self.context.graph[node].source {
+                Source::Apply(
+                    Op::Fill | Op::Graft | Op::Clone | Op::Contiguous | Op::Detach | Op::Retype | Op::Cast,
+                    _,
+                )
+                | Source::View(..)
+                | Source::Reshape(_) => node = self.context.graph[node].source.values()[0],
+                source => return !source.values().is_empty(),
+            }
+        }
+        false
+    }
+
+    /// The positions of the elements that a reduction over segments combines, if those are the piece's.
+    fn in_segment(&mut self, own @ (node, map): Use, operand: NodeId, segments: Segments) -> Result<Affine, Obstacle> {
+        let is_framed =
+            self.context.frame.and_then(|frame| frame.segments).is_some_and(|own| own.offsets == segments.offsets);
+        let segment_dim =
+            self.piece.segment_dim.filter(|_| is_framed).ok_or(Obstacle::Store(node, Reason::OtherRows))?;
+        let position = self.position_in(operand, map, segments.dim, self.elements)?;
+        let mut others = position.clone();
+        others.add(&self.coordinate(self.elements), -row_major(&self.context.graph[operand].shape)[segments.dim]);
+        let moves = |(dim, &stride): (usize, &isize)| (stride != 0) == self.piece.is_divisible(dim) || self.extents[dim] == 1;
+        let follows = segments.size == 1 || self.coordinate_of(own, segments.dim)? == self.coordinate(segment_dim);
+        if follows && others.strides.iter().enumerate().all(moves) {
+            Ok(position)
+        } else {
+            Err(Obstacle::Store(node, Reason::OtherRows))
+        }
+    }
+
     /// The one part of a concatenation that the piece sees.
     fn part_of(&mut self, (node, map): Use, dim: usize, parts: &[NodeId]) -> Result<Use, Obstacle> {
-        let (graph, extents) = (self.context.graph, &self.piece.extents);
-        let coordinate =
-            self.index(map, &(0..graph[node].shape.len()).map(|own| isize::from(own == dim)).collect::<Strides>())?;
+        let (graph, extents, coordinate) = (self.context.graph, &self.extents, self.coordinate_of((node, map), dim)?);
         let starts =
             parts.iter().scan(0, |end, &part| Some(std::mem::replace(end, *end + graph[part].shape[dim] as isize)));
         let (starts, (low, high)) = (starts.collect::<Vec<isize>>(), coordinate.range(extents));
@@ -168,101 +322,15 @@ impl Walk<'_> {
         let (row, strides) = (self.index(map, &row_major(kept))?, row_major(whole));
         let moves_with_rows = row.strides.iter().enumerate().all(|(dim, &stride)| (stride != 0) == (dim < piece.kept));
         if !moves_with_rows
+            || piece.segment_dim.is_some()
             || self.context.frame.is_none_or(|frame| frame.length() * graph[node].count() != graph[operand].count())
         {
             return Err(Obstacle::Store(node, Reason::OtherRows));
         }
-        let reduced: crate::Shape = whole.iter().zip(kept).map(|(whole, kept)| whole / kept).collect();
+        let reduced: Shape = whole.iter().zip(kept).map(|(whole, kept)| whole / kept).collect();
         let within = piece.column().unravel(&piece.extents, &reduced, &strides);
         let mut position = self.index(map, &strides)?;
         position.add(&within.map_err(|remedy| Obstacle::Index(remedy, Some(node)))?, 1);
         Ok(position)
     }
-
-    /// The order in which the user wrote the operations keeps as few values alive as the user's own code does.
-    fn write(
-        &self,
-        found: FxHashMap<Use, Found>,
-        outputs: Vec<(Use, Origin, Affine)>,
-    ) -> Result<PlannedPiece, Obstacle> {
-        let (graph, Piece { extents, kept, .. }) = (self.context.graph, self.piece);
-        let mut uses: Vec<_> = found.into_iter().collect();
-        uses.sort_unstable_by_key(|&(key, _)| key);
-        let (mut formula, mut operands, mut scalars) = (Formula::default(), Vec::new(), Vec::new());
-        let (mut steps, mut known, mut nodes) = (FxHashMap::<Use, u32>::default(), FxHashMap::default(), Vec::new());
-        let (mut read_numbers, mut scalar_numbers) = (FxHashMap::default(), FxHashMap::default());
-        let operand = |node: NodeId, origin, Affine { offset, strides }| PlannedOperand {
-            origin,
-            offset,
-            layout: Layout { dtype: graph[node].dtype, shape: extents.clone(), strides },
-        };
-        for (key @ (node, _), found) in uses {
-            let step = match (found, &graph[node].source) {
-                (Found::Alias(other), _) => {
-                    steps.insert(key, steps[&other]);
-                    continue;
-                }
-                (Found::Read(origin, index), _) => {
-                    Step::Read(*read_numbers.entry((origin, graph[node].dtype, index.clone())).or_insert_with(|| {
-                        operands.push(operand(node, origin, index));
-                        operands.len() - 1
-                    }))
-                }
-                (_, &Source::Scalar(scalar)) => Step::Scalar(*scalar_numbers.entry(scalar).or_insert_with(|| {
-                    scalars.push(scalar);
-                    scalars.len() - 1
-                })),
-                (Found::Computed(uses), source) => {
-                    let earlier = uses.iter().map(|operand| steps[operand]).collect();
-                    match source {
-                        Source::Constant(word) => Step::Constant(*word),
-                        Source::Apply(op, _) => Step::Apply(*op, earlier),
-                        Source::Effect(effect, _) => Step::Effect((**effect).clone(), earlier),
-                        Source::Reduce(reduction) => Step::Reduce(reduction.reducer.clone(), reduction.part, earlier),
-                        _ => unreachable!("`visit` resolves {source:?}"),
-                    }
-                }
-            };
-            // Equal steps are shared, but two effects never are.
-            let identity = matches!(step, Step::Effect(..)).then_some(node);
-            let number = *known.entry((step, graph[node].dtype, identity)).or_insert_with_key(|(step, dtype, _)| {
-                formula.steps.push((step.clone(), *dtype));
-                nodes.push(node);
-                nodes.len() as u32 - 1
-            });
-            steps.insert(key, number);
-        }
-        let reads = operands.len();
-        for (target, origin, index) in outputs {
-            formula.results.push(steps[&target]);
-            operands.push(operand(target.0, origin, index));
-        }
-        if let Some(frame) = self.context.frame {
-            formula.is_per_row = operands
-                .iter()
-                .map(|operand| operand.layout.strides[*kept..].iter().all(|&stride| stride == 0))
-                .collect();
-            let is_shared = |&result: &usize| *kept > 0 && operands[result].layout.strides[kept - 1] == 0;
-            formula.accumulated = (reads..operands.len()).filter(is_shared).collect();
-            if let Some(step) = reused_reduction(&formula, reads).filter(|_| frame.is_long) {
-                return Err(Obstacle::Store(nodes[step], Reason::LongRows));
-            }
-        }
-        let is_along = self.context.frame.is_some_and(|frame| frame.is_along);
-        Ok(PlannedPiece { formula, extents: extents.clone(), kept: *kept, is_along, operands, reads, scalars })
-    }
-}
-
-/// A reduction whose result a second pass over the row would need.
-fn reused_reduction(formula: &Formula, reads: usize) -> Option<usize> {
-    let timings = formula.timings();
-    let results = formula.results.iter().zip(&formula.is_per_row[reads..]).filter(|&(_, &is_per_row)| !is_per_row);
-    let reduced =
-        formula.steps.iter().filter(|(step, _)| matches!(step, Step::Reduce(..))).flat_map(|(step, _)| step.operands());
-    let is_late = |&&step: &&u32| timings[step as usize].passes > 0;
-    let mut step = *results.map(|(step, _)| step).chain(reduced).find(is_late)? as usize;
-    while !matches!(formula.steps[step].0, Step::Reduce(..)) {
-        step = *formula.steps[step].0.operands().iter().find(is_late)? as usize;
-    }
-    Some(step)
 }

@@ -54,6 +54,8 @@ fn trial(formula: &Formula) -> Kernel {
         if let Step::Reduce(_, part, operands) = step {
             *step = Step::Apply(fuselane_graph::Op::Retype, [operands[usize::from(*part)]].into_iter().collect());
             debug_assert_eq!(*dtype, formula.steps[step.operands()[0] as usize].1);
+        } else if let Some(read) = step.read() {
+            *step = Step::Read(read);
         }
     }
     let builder = Builder::new();
@@ -112,7 +114,10 @@ pub fn nanos(Stage { formula, domain, .. }: &Stage) -> f64 {
     let moving = bytes as f64 * if bytes <= SECOND_CACHE { 0.004 } else { 0.008 };
     // Narrow integers share their lanes.
     let widest = formula.steps.iter().map(|(_, dtype)| dtype.computed().size().min(4)).max().unwrap_or(4);
-    moving.max(0.0012 * (widest * cost(formula).instructions) as f64 * domain.count() as f64)
+    let busy = if domain.segment_dim.is_some() { domain.extents[domain.kept - 1].min(16) } else { 16 };
+    let lanes = (domain.count() * 16 / busy) as f64;
+    let fetches = formula.steps.iter().filter(|(step, _)| matches!(step, Step::Fetch(..))).count();
+    moving.max(0.0012 * (widest * (cost(formula).instructions + 8 * fetches)) as f64 * lanes)
 }
 
 /// How many registers' worth of lanes the main loop takes at once: independent work hides the latency of each

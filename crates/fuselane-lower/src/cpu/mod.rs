@@ -7,6 +7,7 @@ mod cost;
 mod map;
 mod reduce;
 mod row;
+pub mod segments;
 mod tiling;
 
 use fuselane_graph::Formula;

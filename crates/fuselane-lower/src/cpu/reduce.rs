@@ -56,6 +56,10 @@ impl<'b> Lanes<'b> for WholeRow<'_, 'b> {
         value.map(|part| part.extract(0, 1)).store(Access { pattern: Pattern::Indexed, ..self.1.at(operand, self.2) });
     }
 
+    fn place(&self, operand: usize) -> Access<Val<'b>> {
+        self.0.place(operand)
+    }
+
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
         self.0.scalar(scalar, ty)
     }

@@ -7,7 +7,7 @@ use super::{Class, Route};
 use crate::element::{Element, Stored, cell};
 use crate::evaluate::Lanes;
 
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 const MOST_STACK: usize = 64 << 10;
 
 /// The places of a CPU kernel's argument words.
@@ -129,7 +129,7 @@ impl<'b> Row<'_, 'b> {
     /// Asks for what follows the span at `column`, in the operands that `is_streamed` names.
     pub fn prefetch(&self, column: Val<'b>, is_streamed: impl Fn(usize) -> bool) {
         let tile = self.tile;
-        for operand in (0..tile.types.len()).filter(|&operand| is_streamed(operand)) {
+        for operand in (0..tile.types.len()).filter(|&operand| is_streamed(operand) && !tile.formula.fetches(operand)) {
             let cells = match tile.route(operand) {
                 Route::Repeated | Route::Counted => continue,
                 Route::Alternating => 2,
@@ -206,6 +206,13 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
             [value, self.read(operand)].map(|stored| Element::from_stored(tile.types[operand], stored).value);
         self.builder()
             .store(self.access(operand), number.convert(Scalar::I32).splat(lanes).eq(0).select(term, sum + term));
+    }
+
+    fn place(&self, operand: usize) -> Access<Val<'b>> {
+        match self.row.tile.route(operand) {
+            Route::Repeated => Access { pattern: Pattern::Broadcast, ..self.row.at(operand, self.column.like(0)) },
+            _ => self.access(operand),
+        }
     }
 
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {

@@ -76,6 +76,16 @@ impl Tiling {
         }
     }
 
+    /// Whether a read that an index moves would need a buffer.
+    pub fn stages_fetch(&self) -> bool {
+        let is_awkward = |route| !matches!(route, Route::Direct | Route::Repeated);
+        self.domain
+            .operands
+            .iter()
+            .zip(&self.routes)
+            .any(|(walk, &route)| !walk.indexed.is_empty() && is_awkward(route))
+    }
+
     /// How the rows of a stage should be cut, if they should.
     pub fn chunking(stage: &Stage) -> Option<Chunking> {
         let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));

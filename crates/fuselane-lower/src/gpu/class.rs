@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use crate::Phase;
+
 /// The threads of a group, unless a row needs more.
 pub const GROUP_SIZE: u32 = 256;
 
@@ -50,6 +52,17 @@ pub(super) enum Schedule {
     /// Each group handles a square of the last two dimensions, with this side.
     Tiled(u8),
     Rows(Rows),
+    Segments(Teams),
+}
+
+/// How threads share segments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Teams {
+    pub phase: Phase,
+    /// The dimension that counts segments.
+    pub dim: usize,
+    /// The neighbouring threads that share some columns of a segment.
+    pub members: u32,
 }
 
 /// All that a GPU kernel knows of its domain.

@@ -23,7 +23,7 @@ pub struct Indexer<'b> {
 
 impl<'b> Indexer<'b> {
     pub fn reads(&self) -> usize {
-        self.types.len() - self.formula.results.len()
+        self.formula.reads()
     }
 
     pub fn argument(&self, word: Word, ty: Type) -> Val<'b> {
@@ -148,7 +148,10 @@ impl<'b> Position<'_, 'b> {
     pub fn fetching(mut self, is_wanted: impl Fn(usize) -> bool) -> Self {
         const EARLY_READS: usize = 8;
         self.fetched.resize(self.indexer.reads(), None);
-        for read in (0..self.indexer.reads()).filter(|&read| is_wanted(read)).take(EARLY_READS) {
+        for read in (0..self.indexer.reads())
+            .filter(|&read| is_wanted(read) && !self.indexer.formula.fetches(read))
+            .take(EARLY_READS)
+        {
             self.fetched[read] = Some(self.read(read));
         }
         self
@@ -181,6 +184,14 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
         }
         let access = self.access(operand);
         value.store(Access { mask: access.mask.into_iter().chain(self.stores_if).reduce(|a, b| a & b), ..access });
+    }
+
+    fn place(&self, operand: usize) -> Access<Val<'b>> {
+        self.access(operand)
+    }
+
+    fn live(&self) -> Option<Val<'b>> {
+        self.mask.into_iter().chain(self.stores_if).reduce(|a, b| a & b)
     }
 
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {

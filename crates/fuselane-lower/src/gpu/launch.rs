@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use fuselane_graph::{Kind, LONGEST_COLUMN, LONGEST_ROW, Shape, Step};
 
-use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Word};
-use crate::{Chunking, Domain, Stage, Walk};
+use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Teams, Word};
+use super::segments::{chunk_bits, members};
+use crate::{Chunking, Domain, Phase, Stage, Walk};
 
 /// The most bytes that a thread moves with one instruction.
 const VECTOR_BYTES: usize = 16;
@@ -63,11 +64,14 @@ impl Launch {
     /// `alignments` holds, for each operand, a power of two that divides its address. Addresses and strides must be
     /// multiples of the element size. Only a launch that `is_alone` in its kernel may take much shared memory.
     pub fn new(stage: &Stage, alignments: &[usize], is_alone: bool) -> Self {
-        if stage.domain.reduces() {
+        if let Some(dim) = stage.domain.segment_dim {
+            return Self::of_segments(stage, dim, alignments);
+        } else if stage.domain.reduces() {
             return Self::of_rows(stage, alignments);
         }
         let mut transposed = stage.domain.clone();
-        let tile_side = (is_alone && transposed.gather_transposed()).then(|| tile_side(&transposed)).flatten();
+        let may_tile = is_alone && stage.domain.operands.iter().all(|walk| walk.indexed.is_empty());
+        let tile_side = (may_tile && transposed.gather_transposed()).then(|| tile_side(&transposed)).flatten();
         let domain = if tile_side.is_some() { transposed } else { stage.domain.clone() };
         let last = domain.rank() - 1;
         let lanes = if tile_side.is_some() { FEW_LANES } else { vector_lanes(&domain, last, &[]) };
@@ -167,13 +171,38 @@ impl Launch {
         Self { class, groups: blocks * chunks, domain: domain.clone(), radices }
     }
 
+    /// A team takes a vector of columns. Only its size bears on the order of combining.
+    fn of_segments(&Stage { ref domain, phase, .. }: &Stage, dim: usize, alignments: &[usize]) -> Self {
+        let (run, members, mut radices) = (domain.kept - 1, members(domain), domain.extents.clone());
+        let states: Vec<usize> = (domain.reads..domain.operands.len()).collect();
+        let lanes = vector_lanes(domain, run, &states).min(8).min(1 << radices[run].trailing_zeros());
+        let slots = domain.length() >> chunk_bits(domain);
+        radices[dim] = radices[dim].max(slots) + 1;
+        let needs_wide_index = needs_wide_index(&Domain { extents: radices.clone(), ..domain.clone() })
+            || domain.count() > i32::MAX as usize / 16;
+        radices[dim] = if phase == Phase::Whole { domain.extents[dim] } else { slots };
+        let reach = |(walk, &alignment): (&Walk, &usize)| reach(walk, alignment, lanes, Some(run), false);
+        let class = Class {
+            schedule: Schedule::Segments(Teams { phase, dim, members }),
+            rank: domain.rank(),
+            operands: domain.operands.iter().zip(alignments).map(reach).collect(),
+            needs_wide_index,
+            lanes: lanes as u16,
+            is_packed: true,
+            has_whole_rows: true,
+        };
+        let threads = radices[..domain.kept].iter().product::<usize>() / lanes * members as usize;
+        Self { class, groups: threads.div_ceil(GROUP_SIZE as usize), domain: domain.clone(), radices }
+    }
+
     /// The value of a word that the domain determines, and otherwise 0.
     pub fn word(&self, word: Word) -> u64 {
         let (domain, shift) = (&self.domain, |dim: usize| self.radices[dim].next_power_of_two().ilog2());
         match word {
             Word::Address(_) | Word::Scalar(_) | Word::FirstGroup => 0,
             Word::Groups => self.groups as u64,
-            Word::Count => (domain.count() / domain.length()) as u64,
+            Word::Count if domain.segment_dim.is_some() => self.radices[..domain.kept].iter().product::<usize>() as u64,
+            Word::Count => domain.rows() as u64,
             Word::Length => domain.length() as u64,
             Word::Chunk => chunk_length(domain) as u64,
             Word::ChunkStride(operand) => {
@@ -215,7 +244,10 @@ fn reach(walk: &Walk, alignment: usize, lanes: usize, run: Option<usize>, is_den
         1 => Stride::One,
         _ => Stride::Any,
     };
-    let is_aligned = alignment >= vector && (is_dense || rows_are_aligned) && !walk.is_counter();
+    let is_aligned = alignment >= vector
+        && (is_dense || rows_are_aligned)
+        && !walk.is_counter()
+        && walk.indexed.iter().all(|(_, stride)| stride.unsigned_abs().is_multiple_of(vector));
     Reach {
         strides: walk.strides.iter().map(class_of).collect(),
         is_counter: walk.is_counter(),

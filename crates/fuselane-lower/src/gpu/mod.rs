@@ -8,6 +8,8 @@ mod flat;
 mod indexing;
 mod launch;
 mod reduce;
+mod segments;
+pub mod sorting;
 mod tiled;
 
 use std::cell::RefCell;
@@ -18,6 +20,7 @@ use fuselane_ir::{Builder, Kernel, Scalar, Type};
 use class::Schedule;
 pub use class::{Class, Word};
 pub use launch::{Launch, chunking};
+pub use segments::chunk_bits;
 
 /// The kernel that applies each formula to any domain of its class, and for each argument word its piece and meaning.
 /// The pieces take the groups in turn. They must have one group size.
@@ -28,7 +31,7 @@ pub fn kernel(pieces: &[(Formula, Class)]) -> (Kernel, Vec<(usize, Word)>) {
             builder: &builder,
             class,
             formula,
-            types: formula.operand_types(),
+            types: [formula.operand_types(), crate::segments::state_types(formula)].concat(),
             group: builder.group(),
             piece,
             words: &words,
@@ -40,6 +43,7 @@ pub fn kernel(pieces: &[(Formula, Class)]) -> (Kernel, Vec<(usize, Word)>) {
             Schedule::Flat { is_by_rows } => flat::build(&indexer, is_by_rows),
             Schedule::Tiled(side) => tiled::build(&indexer, side.into()),
             Schedule::Rows(rows) => reduce::build(&indexer, rows),
+            Schedule::Segments(teams) => segments::build(&indexer, teams),
         };
         match is_own {
             Some((group, groups)) => builder.when(group.ge(0) & group.lt(groups), build),

@@ -138,7 +138,7 @@ impl<'i, 'b> Share<'i, 'b> {
 }
 
 /// Gives each thread the merged states of all whose numbers differ from its own in these bits.
-fn join_threads<'b>(
+pub fn join_threads<'b>(
     pass: &Pass<'_, 'b>,
     mut state: State<'b>,
     bits: std::ops::Range<u32>,

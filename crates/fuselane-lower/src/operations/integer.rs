@@ -32,6 +32,7 @@ pub fn apply<'b>(op: Op, [x, y, z, _]: [Val<'b>; 4], dtype: DType) -> Val<'b> {
         Sub => x - y,
         Mul => x * y,
         Neg => -x,
+        FromEnd => x + (x.sign_mask() & y),
         BitwiseAnd => x & y,
         BitwiseOr => x | y,
         BitwiseXor => x ^ y,

@@ -47,6 +47,7 @@ impl Selector<'_> {
                 let firsts = (0..ty.lanes).step_by(self.isa.register_lanes().into());
                 firsts.map(|first| self.table(|lane| u64::from(first) + lane)).collect()
             }
+            Op::Unary(Unary::CountOnes, _) => return None,
             Op::Unary(unary, a) => self.each([self.parts(a)], |this, [a]| this.unary(unary, ty.scalar, width, a)),
             Op::Binary(binary, a, b) => self.binary(binary, ty.scalar, width, a, b)?,
             Op::Fma(a, b, c) => self.fma(width, a, b, c),
@@ -79,7 +80,7 @@ impl Selector<'_> {
                 self.repeated(reg, ty)
             }
             Op::Load(access) => self.load(access, ty)?,
-            Op::Splat(_) | Op::Any(_) | Op::Worker | Op::Group | Op::SwapWorkers(..) => return None,
+            Op::Splat(_) | Op::Any(_) | Op::Worker | Op::Group | Op::SwapWorkers(..) | Op::Peers(..) => return None,
         };
         Some((parts, width))
     }
@@ -137,6 +138,7 @@ impl Selector<'_> {
                 self.emit(Code::VEX_Knotw_kr_kr, View::Mask, &[Read(a, View::Mask)])
             }
             Unary::Not => self.with_constant(op::XOR, width, a, u64::MAX),
+            Unary::CountOnes => unreachable!("only GPU schedules count bits"),
         }
     }
 

@@ -23,7 +23,7 @@ impl Selector<'_> {
             (_, Some(Op::Binary(Binary::Add, index, step))) if small(step).is_some() => (Some(index), small(step)?),
             _ => (Some(access.index), 0),
         };
-        let size = access.cell.size() as u32;
+        let size = if access.pattern == Pattern::Offsets { 1 } else { access.cell.size() as u32 };
         let index = index.map(|index| (self.parts(index)[0], size));
         Some(Address { base, index, offset: offset + i64::from(skipped) * i64::from(size) })
     }

@@ -31,16 +31,21 @@ impl Selector<'_> {
             Op::Convert(wide) if scalar == Scalar::I32 => {
                 self.emit(Mov_r32_rm32, View::Dword, &[ReadAnywhere(self.parts(wide)[0], View::Dword)])
             }
+            Op::Convert(narrow) => {
+                self.emit(Movsxd_r64_rm32, View::Qword, &[ReadAnywhere(self.parts(narrow)[0], View::Dword)])
+            }
             Op::Load(access) => self.load_uniform(access)?,
             Op::Binary(binary, a, b) if scalar == Scalar::I64 => {
                 let (code, source) = match binary {
                     Binary::Add => self.second_operand(b, Add_rm64_imm32, Add_r64_rm64),
                     Binary::Sub => self.second_operand(b, Sub_rm64_imm32, Sub_r64_rm64),
                     Binary::Mul => (Imul_r64_rm64, ReadAnywhere(self.parts(b)[0], View::Qword)),
-                    Binary::Min => {
+                    Binary::And => self.second_operand(b, And_rm64_imm32, And_r64_rm64),
+                    Binary::ShiftRightSigned => (Sar_rm64_imm8, Operand::Imm8(self.constant_bits(b)? as u8)),
+                    Binary::Min | Binary::Max => {
                         let other = ReadAnywhere(self.parts(b)[0], View::Qword);
                         self.push(Cmp_r64_rm64, [Read(self.parts(a)[0], View::Qword), other], None);
-                        (Cmovg_r64_rm64, other)
+                        (if binary == Binary::Min { Cmovg_r64_rm64 } else { Cmovl_r64_rm64 }, other)
                     }
                     _ => return None,
                 };

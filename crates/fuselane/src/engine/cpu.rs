@@ -12,7 +12,7 @@ use fuselane_x86::Executable;
 use smallvec::SmallVec;
 
 use super::cache::KernelCache;
-use super::kernel::address;
+use super::kernel::{Scalars, address};
 use super::staging::{self, Side};
 use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
@@ -27,16 +27,29 @@ type Key = (Formula, Class, Backend);
 
 static KERNELS: KernelCache<Key, Code> = KernelCache::new(4096);
 
-type Words = SmallVec<[u64; 32]>;
+pub type Words = SmallVec<[u64; 32]>;
 
-enum Code {
+pub enum Code {
     Native(Executable),
     Interpreted(Interpreter),
 }
 
 impl Code {
+    pub fn new(kernel: Kernel, backend: Backend) -> Result<Self> {
+        Ok(match backend.isa() {
+            Some(isa) => Self::Native(fuselane_x86::compile(&kernel, isa)?),
+            None => Self::Interpreted(Interpreter::new(kernel)),
+        })
+    }
+
+    /// The schedule in words, the IR, and the assembly.
+    pub fn describe(&self, schedule: String, kernel: &Kernel) -> [String; 3] {
+        let code = if let Self::Native(executable) = self { executable.disassemble() } else { kernel.to_string() };
+        [schedule.to_lowercase(), kernel.to_string(), code]
+    }
+
     #[inline]
-    unsafe fn run(&self, words: &[u64]) {
+    pub unsafe fn run(&self, words: &[u64]) {
         // SAFETY: the caller vouches for the words.
         unsafe {
             match self {
@@ -47,12 +60,19 @@ impl Code {
     }
 }
 
-fn lower((formula, class, backend): &Key) -> Kernel {
-    let unit = match backend.isa() {
+pub fn unit_of(backend: Backend) -> VectorUnit {
+    match backend.isa() {
         Some(isa) => VectorUnit { lanes: isa.register_lanes(), registers: isa.registers() },
         None => VectorUnit { lanes: 32, registers: usize::MAX },
-    };
-    cpu::kernel(formula, class, unit).verified()
+    }
+}
+
+pub fn nanos_on(backend: Backend, stage: &Stage) -> f64 {
+    cpu::nanos(stage) * if backend == Backend::Portable { 50.0 } else { 1.0 }
+}
+
+fn lower((formula, class, backend): &Key) -> Kernel {
+    cpu::kernel(formula, class, unit_of(*backend)).verified()
 }
 
 /// Compiles a small kernel and drops it. That builds the encoder's tables and pages the compiler in, which costs
@@ -117,14 +137,13 @@ impl CpuLaunch {
         // Only the interpreter prints, and one thread keeps the lines in order.
         let prints = stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(Effect::Print(_), _)));
         let backend = if prints { Backend::Portable } else { backend };
-        let slowness = if backend == Backend::Portable { 50.0 } else { 1.0 };
-        let nanos = if prints { 0.0 } else { slowness * cpu::nanos(&stage) };
+        let nanos = if prints { 0.0 } else { nanos_on(backend, &stage) };
         let tiling = Tiling::new(&stage, nanos >= LEAST_SHARED_NANOS);
+        if tiling.stages_fetch() {
+            return Self::new(stage.with_counted_fetches(), backend);
+        }
         let key = (stage.formula.clone(), tiling.class(), backend);
-        let code = KERNELS.get(&key, || match backend.isa() {
-            Some(isa) => Ok(Code::Native(fuselane_x86::compile(&lower(&key), isa)?)),
-            None => Ok(Code::Interpreted(Interpreter::new(lower(&key)))),
-        })?;
+        let code = KERNELS.get(&key, || Code::new(lower(&key), backend))?;
 
         let (Tiling { domain, tile, routes, rows, reduced, .. }, counts) = (&tiling, tiling.counts());
         let mut template = Words::from_elem(0, word::scalar(routes.len(), stage.scalars.len()));
@@ -172,7 +191,7 @@ impl CpuLaunch {
     /// # Safety
     /// The arrays must be valid at these addresses, with the layouts that the stage was planned for.
     #[inline]
-    pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], executor: &dyn Executor) {
+    pub unsafe fn run(&self, arrays: &[usize], scalars: Scalars<'_>, executor: &dyn Executor) {
         let operands = &self.stage.domain.operands;
         let mut words = Words::new();
         words.extend_from_slice(&self.template);
@@ -184,7 +203,7 @@ impl CpuLaunch {
         slots[word::scalar(operands.len(), 0)..]
             .iter_mut()
             .zip(&self.stage.scalars)
-            .for_each(|(slot, &scalar)| *slot = scalars[scalar]);
+            .for_each(|(slot, &scalar)| *slot = scalars.word(scalar));
         if self.is_one_block && (self.tiles == 1 || threads_for(executor, self.nanos) == 1) {
             // SAFETY: the template's extents are those of the whole domain.
             with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
@@ -292,11 +311,8 @@ impl CpuLaunch {
     /// The schedule in words, the IR, and the assembly.
     pub fn describe(&self) -> [String; 3] {
         let Tiling { domain, tile, routes, schedule, .. } = &self.tiling;
-        let schedule =
-            format!("{schedule:?} {:?} in tiles of {tile:?}, operands {routes:?}", domain.extents).to_lowercase();
-        let ir = lower(&self.key).to_string();
-        let code = if let Code::Native(executable) = &*self.code { executable.disassemble() } else { ir.clone() };
-        [schedule, ir, code]
+        let schedule = format!("{schedule:?} {:?} in tiles of {tile:?}, operands {routes:?}", domain.extents);
+        self.code.describe(schedule, &lower(&self.key))
     }
 }
 

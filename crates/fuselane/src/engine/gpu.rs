@@ -10,7 +10,7 @@ use fuselane_lower::{Stage, Walk};
 use smallvec::SmallVec;
 
 use super::cache::KernelCache;
-use super::kernel::address;
+use super::kernel::{Scalars, address};
 use super::threads::with_ieee_arithmetic;
 use crate::{Backend, Error, Result};
 
@@ -24,40 +24,65 @@ type Words = Vec<(usize, Word)>;
 /// Loaded modules are never unloaded, so forgetting them would free nothing.
 static KERNELS: KernelCache<Key, Compiled> = KernelCache::new(usize::MAX);
 
-enum Code {
+pub enum Code {
     Loaded(fuselane_cuda::Function),
     Simulated(Interpreter),
 }
 
-fn lower((pieces, backend): &Key) -> Result<(Kernel, Words, Architecture)> {
-    let architecture = match *backend {
-        Backend::Cuda(ordinal) => Device::get(ordinal.into())?.architecture(),
-        Backend::SimulatedGpu(capability) => Architecture(capability.into()),
-        _ => unreachable!("{backend} is no GPU"),
-    };
-    let (kernel, words) = gpu::kernel(pieces);
-    if words.len() > MAX_ARGUMENT_WORDS {
-        return Err(Error::Limit {
-            what: "addresses, strides and scalars",
-            found: words.len(),
-            limit: MAX_ARGUMENT_WORDS,
-        });
+impl Code {
+    pub fn new(kernel: &Kernel, backend: Backend) -> Result<Self> {
+        let architecture = architecture_of(backend)?;
+        Ok(match backend {
+            Backend::Cuda(ordinal) => Self::Loaded(
+                Device::get(ordinal.into())?.load(&fuselane_cuda::emit(kernel, architecture), &kernel.name)?,
+            ),
+            _ => Self::Simulated(Interpreter::new(legalize(
+                kernel,
+                Features { worker_swaps: false, ..architecture.features() },
+            ))),
+        })
     }
-    Ok((kernel.verified(), words, architecture))
+
+    /// # Safety
+    /// With these words, the kernel must stay within memory that it may use when it runs.
+    #[inline]
+    pub unsafe fn launch(&self, groups: u32, group_size: u32, words: &[u64], stream: Stream) -> Result<()> {
+        // SAFETY: the caller vouches for the words.
+        unsafe {
+            match self {
+                Self::Loaded(function) => function.launch(groups, group_size, words, stream)?,
+                Self::Simulated(interpreter) => with_ieee_arithmetic(|| interpreter.run(words, groups)),
+            }
+        }
+        Ok(())
+    }
 }
 
-fn compile(key: &Key) -> Result<Compiled> {
-    let (kernel, words, architecture) = lower(key)?;
-    let code = match key.1 {
-        Backend::Cuda(ordinal) => {
-            Code::Loaded(Device::get(ordinal.into())?.load(&fuselane_cuda::emit(&kernel, architecture), &kernel.name)?)
-        }
-        _ => Code::Simulated(Interpreter::new(legalize(
-            &kernel,
-            Features { worker_swaps: false, ..architecture.features() },
-        ))),
-    };
-    Ok((code, words))
+pub fn architecture_of(backend: Backend) -> Result<Architecture> {
+    match backend {
+        Backend::Cuda(ordinal) => Ok(Device::get(ordinal.into())?.architecture()),
+        Backend::SimulatedGpu(capability) => Ok(Architecture(capability.into())),
+        _ => unreachable!("{backend} is no GPU"),
+    }
+}
+
+pub fn group_count(found: usize) -> Result<u32> {
+    let limit = i32::MAX as usize;
+    if found <= limit { Ok(found as u32) } else { Err(Error::Limit { what: "thread blocks", found, limit }) }
+}
+
+fn lower(pieces: &[(Formula, Class)]) -> Result<(Kernel, Words)> {
+    let (kernel, words) = gpu::kernel(pieces);
+    let (found, limit) = (words.len(), MAX_ARGUMENT_WORDS);
+    if found > limit {
+        return Err(Error::Limit { what: "addresses, strides and scalars", found, limit });
+    }
+    Ok((kernel.verified(), words))
+}
+
+fn compile((pieces, backend): &Key) -> Result<Compiled> {
+    let (kernel, words) = lower(pieces)?;
+    Ok((Code::new(&kernel, *backend)?, words))
 }
 
 /// The launch for one assumption about the addresses.
@@ -84,7 +109,7 @@ fn usual_alignment(walk: &Walk) -> usize {
 impl GpuLaunch {
     pub fn new(stages: Vec<Stage>, backend: Backend) -> Result<Self> {
         let launch = Self { stages, backend, variants: Default::default() };
-        if launch.arrays().any(|walk| walk.strides.iter().any(|stride| stride % walk.unit() != 0)) {
+        if launch.arrays().any(|walk| walk.all_strides().any(|stride| stride % walk.unit() != 0)) {
             return Err(Error::Misaligned);
         }
         Ok(launch)
@@ -114,10 +139,7 @@ impl GpuLaunch {
         };
         let launches: Vec<Launch> = self.stages.iter().map(launch).collect();
         let groups_before = |piece: usize| launches[..piece].iter().map(|launch| launch.groups).sum::<usize>();
-        let found = groups_before(launches.len());
-        let groups =
-            i32::try_from(found).map_err(|_| Error::Limit { what: "thread blocks", found, limit: i32::MAX as usize })?
-                as u32;
+        let groups = group_count(groups_before(launches.len()))?;
         let pieces =
             self.stages.iter().zip(&launches).map(|(stage, launch)| (stage.formula.clone(), launch.class.clone()));
         let key = (pieces.collect(), self.backend);
@@ -132,7 +154,7 @@ impl GpuLaunch {
     /// The schedule in words, the IR, and the PTX.
     pub fn describe(&self, arrays: &[usize]) -> Result<[String; 3]> {
         let variant = self.prepare(arrays)?;
-        let (kernel, _, architecture) = lower(&variant.key)?;
+        let ((kernel, _), architecture) = (lower(&variant.key.0)?, architecture_of(self.backend)?);
         let extents: Vec<String> = self.stages.iter().map(|stage| format!("{:?}", stage.domain.extents)).collect();
         let schedule =
             format!("{} in {} groups of {} threads", extents.join(" and "), variant.groups, kernel.group_size);
@@ -141,21 +163,15 @@ impl GpuLaunch {
 
     /// # Safety
     /// The arrays must be valid at these addresses until the kernel has run.
-    pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], stream: Stream) -> Result<()> {
+    pub unsafe fn run(&self, arrays: &[usize], scalars: Scalars<'_>, stream: Stream) -> Result<()> {
         let Variant { key, code, groups, template } = self.prepare(arrays)?;
         let fill = |(&(piece, meaning), &known): (&(usize, Word), &u64)| match meaning {
             Word::Address(operand) => address(&self.stages[piece].domain.operands[operand], arrays) as u64,
-            Word::Scalar(number) => scalars[self.stages[piece].scalars[number]],
+            Word::Scalar(number) => scalars.word(self.stages[piece].scalars[number]),
             _ => known,
         };
         let words: SmallVec<[u64; 32]> = code.1.iter().zip(template).map(fill).collect();
         // SAFETY: the words describe the caller's operands, and the schedule stays within them.
-        unsafe {
-            match &code.0 {
-                Code::Loaded(function) => function.launch(*groups, key.0[0].1.group_size(), &words, stream)?,
-                Code::Simulated(interpreter) => with_ieee_arithmetic(|| interpreter.run(&words, *groups)),
-            }
-        }
-        Ok(())
+        unsafe { code.0.launch(*groups, key.0[0].1.group_size(), &words, stream) }
     }
 }

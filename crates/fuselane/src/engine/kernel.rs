@@ -2,12 +2,16 @@
 
 use std::slice;
 
-use fuselane_graph::{Layout, NodeId, Origin, PlannedKernel, Reason, Shape};
-use fuselane_lower::cpu::Tiling;
-use fuselane_lower::{Stage, Walk, gpu};
+use fuselane_graph::{Argument, Layout, NodeId, Origin, PlannedKernel, Reason, Shape, Sorting};
+use fuselane_lower::cpu::{Tiling, segments::CHUNK_BITS};
+use fuselane_lower::{Phase, Stage, Walk, gpu};
 
+use super::Context;
 use super::cpu::CpuLaunch;
 use super::gpu::GpuLaunch;
+use super::gpu_sorting::GpuSorting;
+use super::segments::SegmentLaunch;
+use super::sorting::CpuSorting;
 use crate::{Backend, Result};
 
 /// The pieces that share a launch on a GPU. Each adds its code and its arguments.
@@ -17,6 +21,67 @@ const MOST_GPU_PIECES: usize = 12;
 pub enum Launch {
     Cpu(CpuLaunch),
     Gpu(GpuLaunch),
+    Segments(SegmentLaunch),
+    CpuSorting(CpuSorting),
+    GpuSorting(GpuSorting),
+}
+
+/// The numbers of one run.
+#[derive(Clone, Copy)]
+pub struct Scalars<'a> {
+    pub given: &'a [u64],
+    pub fault_record: usize,
+}
+
+impl Scalars<'_> {
+    #[inline]
+    pub fn word(self, argument: Argument) -> u64 {
+        match argument {
+            Argument::Given(scalar) => self.given[scalar],
+            Argument::Literal(word) => word,
+            Argument::FaultRecord => self.fault_record as u64,
+        }
+    }
+}
+
+impl Launch {
+    /// Roughly how many nanoseconds it keeps one thread of the host busy.
+    pub fn nanos(&self) -> f64 {
+        match self {
+            Self::Cpu(launch) => launch.nanos,
+            Self::Segments(launch) => launch.nanos,
+            Self::CpuSorting(launch) => launch.nanos(),
+            Self::Gpu(_) | Self::GpuSorting(_) => 0.0,
+        }
+    }
+
+    /// The schedule in words, the IR, and the assembly or PTX.
+    pub fn describe(&self, arrays: &[usize]) -> Result<[String; 3]> {
+        match self {
+            Self::Cpu(launch) => Ok(launch.describe()),
+            Self::Gpu(launch) => launch.describe(arrays),
+            Self::Segments(launch) => launch.describe(),
+            Self::CpuSorting(_) => Ok(["a counting sort".to_owned(), String::new(), String::new()]),
+            Self::GpuSorting(launch) => launch.describe(),
+        }
+    }
+
+    /// # Safety
+    /// The arrays must be valid at these addresses until it has run, with the layouts that it was planned for.
+    #[inline]
+    pub unsafe fn run(&self, arrays: &[usize], scalars: Scalars<'_>, context: &Context<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for the arrays.
+        unsafe {
+            match self {
+                Self::Cpu(launch) => launch.run(arrays, scalars, context.executor),
+                Self::Gpu(launch) => launch.run(arrays, scalars, context.stream)?,
+                Self::Segments(launch) => launch.run(arrays, scalars, context.executor)?,
+                Self::CpuSorting(launch) => launch.run(arrays, context.executor),
+                Self::GpuSorting(launch) => launch.run(arrays, context.stream)?,
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct Kernel {
@@ -24,6 +89,8 @@ pub struct Kernel {
     pub shape: Shape,
     pub stores: Vec<(NodeId, Reason)>,
     pub launches: Vec<Launch>,
+    /// If it is a sorting, the bytes that it reads and writes.
+    pub sorted_bytes: [usize; 2],
 }
 
 /// An operand's first element, given the address of each array.
@@ -34,35 +101,53 @@ pub fn address(walk: &Walk, arrays: &[usize]) -> usize {
 
 impl Kernel {
     /// Compiles what the cache lacks. Partial results of reductions are added to `arrays`.
-    pub fn new(
-        PlannedKernel { shape, pieces, stores }: PlannedKernel,
-        arrays: &mut Vec<Layout>,
-        backend: Backend,
-    ) -> Result<Self> {
+    pub fn new(planned: PlannedKernel, arrays: &mut Vec<Layout>, backend: Backend) -> Result<Self> {
+        let PlannedKernel { shape, pieces, sorting, stores } = planned;
         let is_gpu = matches!(backend, Backend::Cuda(_) | Backend::SimulatedGpu(_));
-        let (name, mut stages) = (pieces[0].formula.name(), Vec::new());
+        if let Some(sorting @ Sorting { source, target, .. }) = sorting {
+            let launch = match is_gpu {
+                true => Launch::GpuSorting(GpuSorting::new(sorting, arrays, backend)?),
+                false => Launch::CpuSorting(CpuSorting::new(sorting, arrays)),
+            };
+            let sorted_bytes = [source, target].map(|array| arrays[array].bytes());
+            return Ok(Self { name: "fuselane_sort".to_owned(), shape, stores, launches: vec![launch], sorted_bytes });
+        }
+        let (name, mut stages, mut launches) = (pieces[0].formula.name(), Vec::new(), Vec::new());
         for piece in pieces {
             let mut stage = Stage::new(piece);
-            while let Some(chunking) = if is_gpu { gpu::chunking } else { Tiling::chunking }(&stage) {
-                let [head, tail] = stage.split(chunking, arrays);
-                stages.push(head);
-                stage = tail;
+            match stage.domain.segment_dim {
+                Some(_) if is_gpu => stages.extend(stage.clone().phases(gpu::chunk_bits(&stage.domain), arrays)),
+                Some(dim) => {
+                    launches.push(Launch::Segments(SegmentLaunch::new(stage.phases(CHUNK_BITS, arrays), dim, backend)?))
+                }
+                None => {
+                    while let Some(chunking) = if is_gpu { gpu::chunking } else { Tiling::chunking }(&stage) {
+                        let [head, tail] = stage.split(chunking, arrays);
+                        stages.push(head);
+                        stage = tail;
+                    }
+                    stages.push(stage);
+                }
             }
-            stages.push(stage);
         }
-        let launches: Result<_> = if is_gpu {
-            let together = if stages[0].domain.reduces() { 1 } else { MOST_GPU_PIECES };
-            stages.chunks(together).map(|stages| GpuLaunch::new(stages.to_vec(), backend).map(Launch::Gpu)).collect()
-        } else {
-            stages.into_iter().map(|stage| CpuLaunch::new(stage, backend).map(Launch::Cpu)).collect()
-        };
-        Ok(Self { name, shape, stores, launches: launches? })
+        let together = if is_gpu && !stages[0].domain.reduces() { MOST_GPU_PIECES } else { 1 };
+        for stages in stages.chunks(together) {
+            launches.push(match is_gpu {
+                true => Launch::Gpu(GpuLaunch::new(stages.to_vec(), backend)?),
+                false => Launch::Cpu(CpuLaunch::new(stages[0].clone(), backend)?),
+            });
+        }
+        Ok(Self { name, shape, stores, launches, sorted_bytes: [0; 2] })
     }
 
+    /// Its stages, but of those over segments only the last: the others touch the same arrays, and earlier.
     pub fn stages(&self) -> impl Iterator<Item = &Stage> + Clone {
-        self.launches.iter().flat_map(|launch| match launch {
+        let all = self.launches.iter().flat_map(|launch| match launch {
             Launch::Cpu(launch) => slice::from_ref(&launch.stage),
             Launch::Gpu(launch) => &launch.stages,
-        })
+            Launch::Segments(launch) => slice::from_ref(&launch.stage),
+            Launch::CpuSorting(_) | Launch::GpuSorting(_) => &[],
+        });
+        all.filter(|stage| stage.phase == Phase::Whole)
     }
 }

@@ -4,7 +4,9 @@
 
 mod cache;
 mod cpu;
+mod faults;
 mod gpu;
+mod gpu_sorting;
 #[cfg(target_arch = "x86_64")]
 mod interleave;
 mod kernel;
@@ -12,12 +14,15 @@ mod memory;
 mod overlap;
 mod program;
 mod report;
+mod segments;
+mod sorting;
 mod staging;
 mod threads;
 #[cfg(target_arch = "x86_64")]
 mod transpose;
 
 pub use cpu::{LEAST_SHARED_NANOS, warm_up};
+pub(crate) use faults::raise_gpu_faults;
 pub use fuselane_cuda::Stream;
 pub use memory::overlaps;
 pub use program::{Context, Placement, Program};

@@ -88,7 +88,8 @@ pub fn hazards(
         .flat_map(|(number, kernel)| kernel.stages().map(move |stage| (number, &stage.domain)))
         .collect();
     let span = |domain: &Domain, walk: &Walk| {
-        let span = Layout { dtype: walk.dtype, shape: domain.extents.clone(), strides: walk.strides.clone() }.span();
+        let shape = domain.extents.iter().copied().chain(walk.indexed.iter().map(|&(size, _)| size)).collect();
+        let span = Layout { dtype: walk.dtype, shape, strides: walk.all_strides().collect() }.span();
         span.start + walk.offset..span.end + walk.offset
     };
     let mut hazards = Vec::new();
@@ -101,10 +102,14 @@ pub fn hazards(
         for &(_, domain) in stages.iter().filter(|&&(kernel, _)| kernel >= first) {
             for read in &domain.operands[..domain.reads] {
                 let Origin::Array(input) = read.origin else { continue };
+                // A segment's own value is written last, and once. Its elements may be written by an earlier phase.
                 let is_per_row = own.reduces() && write.is_still(own.kept..own.rank());
+                let is_in_order =
+                    own.segment_dim.map_or(!is_per_row, |dim| write.strides[dim] != 0 && read.strides[dim] != 0);
                 let is_in_step = writes.len() == 1
                     && std::ptr::eq(own, domain)
-                    && !is_per_row
+                    && is_in_order
+                    && read.indexed.is_empty()
                     && (read.size(), &read.strides) == (write.size(), &write.strides);
                 hazards.extend((input < inputs).then(|| Hazard {
                     written: (output, arrays[output].span()),

@@ -4,10 +4,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuselane_cuda::Stream;
-use fuselane_graph::{Dialect, Graph, Layout, NodeId, Strides, natural_strides, plan};
+use fuselane_graph::{
+    Dialect, Graph, Layout, NodeId, Origin, PlannedKernel, Strides, natural_strides, plan, plan_checks,
+};
+use fuselane_lower::FaultRecord;
 use smallvec::SmallVec;
 
-use super::kernel::{Kernel, Launch};
+use super::faults;
+use super::kernel::{Kernel, Launch, Scalars};
 use super::memory::{WORTH_HUGE_PAGES, advise_huge_pages};
 use super::overlap::{Detour, Hazard, hazards};
 use super::threads::{Executor, with_ieee_arithmetic};
@@ -50,6 +54,8 @@ pub struct Program {
     large_outputs: Vec<(usize, usize)>,
     pub(super) detour: OnceLock<Box<Detour>>,
     nanos: f64,
+    /// How many of the first kernels it takes until every index is checked.
+    checking: usize,
 }
 
 impl Program {
@@ -79,10 +85,24 @@ impl Program {
             });
         }
         let nodes: Vec<NodeId> = results.iter().map(|&(node, _)| node).collect();
-        let (given, planned) = (arrays.len(), plan(graph, &nodes, &mut arrays, &natural).into_iter());
+        let (given, is_host) = (arrays.len(), !matches!(backend, Backend::Cuda(_)));
+        let is_existing = |array: usize| matches!(results[array - inputs.len()].1, Placement::Existing(_));
+        let mut planned = plan(graph, &nodes, &mut arrays, &natural);
+        let checks = |kernel: &PlannedKernel| kernel.pieces.iter().any(|piece| piece.formula.checks());
+        let overwrites = |kernel: &PlannedKernel| {
+            let mut written = kernel.pieces.iter().flat_map(|piece| &piece.operands[piece.reads..]);
+            written.any(|result| matches!(result.origin, Origin::Array(array) if array < given && is_existing(array)))
+        };
+        let mut checking = planned.iter().rposition(checks).map_or(0, |last| last + 1);
+        if is_host && planned[..checking].iter().any(overwrites) {
+            // A bad index must leave the caller's arrays as they are.
+            let rehearsal = plan_checks(graph, &nodes, &mut arrays, inputs, dialect)?;
+            checking = rehearsal.len();
+            planned.splice(..0, rehearsal);
+        }
         // Constants are rounded while compiling, so the thread's floating-point mode matters here too.
         let kernels = with_ieee_arithmetic(|| {
-            planned.map(|kernel| Kernel::new(kernel, &mut arrays, backend)).collect::<Result<Vec<_>>>()
+            planned.into_iter().map(|kernel| Kernel::new(kernel, &mut arrays, backend)).collect::<Result<Vec<_>>>()
         })?;
 
         let mut temporary_bytes = 0_usize;
@@ -91,11 +111,9 @@ impl Program {
             std::mem::replace(&mut temporary_bytes, end)
         };
         let temporaries = arrays.drain(given..).map(&mut reserve).collect();
-        let is_existing = |array: usize| matches!(results[array - inputs.len()].1, Placement::Existing(_));
         let sizes = (inputs.len()..arrays.len())
             .filter(|&array| !is_existing(array))
             .map(|array| (array, arrays[array].bytes()));
-        let is_host = !matches!(backend, Backend::Cuda(_));
         Ok(Self {
             backend,
             graph: graph.clone(),
@@ -104,12 +122,9 @@ impl Program {
             temporaries,
             temporary_bytes,
             large_outputs: sizes.filter(|&(_, bytes)| is_host && bytes >= WORTH_HUGE_PAGES).collect(),
-            nanos: kernels
-                .iter()
-                .flat_map(|kernel| &kernel.launches)
-                .map(|launch| if let Launch::Cpu(launch) = launch { launch.nanos } else { 0.0 })
-                .sum(),
+            nanos: kernels.iter().flat_map(|kernel| &kernel.launches).map(Launch::nanos).sum(),
             detour: OnceLock::new(),
+            checking,
             arrays,
             kernels,
         })
@@ -158,6 +173,7 @@ impl Program {
     /// word for each scalar of the graph, and `context.scratch` is as its documentation says.
     #[inline]
     pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], context: &Context<'_>) -> Result<()> {
+        faults::raise_gpu_faults()?;
         self.large_outputs.iter().for_each(|&(array, bytes)| advise_huge_pages(arrays[array], bytes, context.executor));
         let Some(scratch) = context.scratch.filter(|_| self.is_spoiled(arrays)) else {
             // SAFETY: the caller vouches for the arrays, and found no harmful overlap.
@@ -188,19 +204,26 @@ impl Program {
             }
             None => arrays,
         };
-        let launches = || self.kernels.iter().flat_map(|kernel| &kernel.launches);
         // No launch may write before the later ones are known to be in order.
-        for launch in launches().skip(1) {
+        for launch in self.kernels.iter().flat_map(|kernel| &kernel.launches).skip(1) {
             if let Launch::Gpu(launch) = launch {
                 launch.prepare(arrays)?;
             }
         }
-        for launch in launches() {
+        let run = |kernels: &[Kernel], fault_record: usize| {
+            let mut launches = kernels.iter().flat_map(|kernel| &kernel.launches);
             // SAFETY: every operand is a view within one of the caller's arrays, or of the temporaries.
-            unsafe {
-                match launch {
-                    Launch::Cpu(launch) => launch.run(arrays, scalars, context.executor),
-                    Launch::Gpu(launch) => launch.run(arrays, scalars, context.stream)?,
+            launches
+                .try_for_each(|launch| unsafe { launch.run(arrays, Scalars { given: scalars, fault_record }, context) })
+        };
+        match (self.checking, self.backend) {
+            (0, _) => run(&self.kernels, 0)?,
+            (_, Backend::Cuda(ordinal)) => run(&self.kernels, faults::record_of(ordinal)?)?,
+            (checking, _) => {
+                let mut record = FaultRecord::CLEAR;
+                for kernels in [&self.kernels[..checking], &self.kernels[checking..]] {
+                    run(kernels, (&raw mut record).expose_provenance())?;
+                    faults::outcome(&record)?;
                 }
             }
         }

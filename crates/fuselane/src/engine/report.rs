@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{Backend, Result};
 
 use super::Program;
-use super::kernel::{Kernel, Launch};
+use super::kernel::Kernel;
 use super::overlap::Detour;
 
 /// One kernel of a call, for people to read.
@@ -54,11 +54,7 @@ impl Program {
     fn report_kernels(&self, arrays: &[usize]) -> Result<Vec<KernelReport>> {
         let arrays: Vec<usize> = self.with_temporaries(arrays, 0).collect();
         let report = |kernel: &Kernel| {
-            let describe = |launch: &Launch| match launch {
-                Launch::Cpu(launch) => Ok(launch.describe()),
-                Launch::Gpu(launch) => launch.describe(&arrays),
-            };
-            let texts = kernel.launches.iter().map(describe).collect::<Result<Vec<_>>>()?;
+            let texts = kernel.launches.iter().map(|launch| launch.describe(&arrays)).collect::<Result<Vec<_>>>()?;
             let joined = |part: usize, between| texts.iter().map(|text| &*text[part]).collect::<Vec<_>>().join(between);
             let bytes = |are_reads: bool| {
                 let walks = kernel.stages().flat_map(|stage| {
@@ -67,7 +63,8 @@ impl Program {
                 walks
                     .filter(|(domain, operand, _)| (*operand < domain.reads) == are_reads)
                     .map(|(domain, _, walk)| domain.distinct_bytes(walk))
-                    .sum()
+                    .sum::<usize>()
+                    + kernel.sorted_bytes[usize::from(!are_reads)]
             };
             Ok(KernelReport {
                 name: kernel.name.clone(),

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod generate;
+mod index;
 mod rearrange;
 mod reduce;
 
@@ -10,6 +11,7 @@ use std::ops;
 
 use fuselane_graph::{Number, Op};
 
+pub use index::{By, Reduce};
 pub use reduce::{Dims, Keep};
 
 use crate::Scalar;

@@ -2,16 +2,30 @@
 
 use std::ops::RangeFull;
 
-use fuselane_graph::{Aggregate, Over};
+use fuselane_graph::{Aggregate, Indexing, Over};
 
-use super::Expr;
+use super::{By, Expr};
 use crate::tape::{ABSENT, Entry, Tape};
 
 /// The dimensions that a reduction runs over: one number, an array of them, or `..` for all. Negative ones count from
-/// the end.
+/// the end. Segments may stand in their place; see [`By`].
 pub trait Dims {
     #[doc(hidden)]
     fn over(self) -> Over;
+    #[doc(hidden)]
+    fn by(&self) -> Option<By> {
+        None
+    }
+}
+
+impl Dims for By {
+    fn over(self) -> Over {
+        Over::default()
+    }
+
+    fn by(&self) -> Option<By> {
+        Some(*self)
+    }
 }
 
 /// Keeps the reduced dimensions in the result, with size 1: `x - x.mean(Keep(-1))`.
@@ -46,6 +60,10 @@ impl<D: Dims> Dims for Keep<D> {
     fn over(self) -> Over {
         Over { keeps: true, ..self.0.over() }
     }
+
+    fn by(&self) -> Option<By> {
+        self.0.by()
+    }
 }
 
 macro_rules! methods {
@@ -60,6 +78,9 @@ macro_rules! methods {
 
 impl Expr {
     fn aggregate(self, aggregate: Aggregate, setting: f64, dims: impl Dims, others: &[Option<Self>]) -> Self {
+        if let Some(By { array, dim, grouping }) = dims.by() {
+            return Self::indexed(Indexing::Reduce(grouping, aggregate, setting.to_bits()), dim, &[array, self]);
+        }
         Tape::append(|tape| {
             let operands = [Some(self)].into_iter().chain(others.iter().copied());
             let operands = operands.map(|operand| operand.map_or(ABSENT, |expr| tape.index_of(expr))).collect();
@@ -161,7 +182,7 @@ impl Expr {
     }
 
     /// The loss of each sample, for logits whose classes lie along dimension 1. `target` holds each sample's class, or
-    /// the probability of each class. The class -100 gives 0, and any other that does not exist gives NaN.
+    /// the probability of each class. The class -100 gives 0, and any other that does not exist is an error.
     #[must_use]
     pub fn cross_entropy(self, target: Self, weights: Option<Self>, smoothing: f64) -> Self {
         self.aggregate(Aggregate::CrossEntropy, smoothing, .., &[Some(target), Some((-100).into()), weights])
@@ -194,12 +215,16 @@ impl Expr {
         combine: impl FnOnce([Self; N], [Self; N]) -> [Self; N],
     ) -> [Self; N] {
         let [a, b] = [(); 2].map(|()| values.map(|value| Tape::append(|tape| Entry::StandIn(tape.index_of(value)))));
-        let (listed, over) = ([values, a, b, combine(a, b)], dims.over());
+        let (listed, by, over) = ([values, a, b, combine(a, b)], dims.by(), dims.over());
         std::array::from_fn(|part| {
             Tape::append(|tape| {
                 let identity = identity.map_or(ABSENT, |identity| tape.index_of(identity[part]));
-                let operands = listed.as_flattened().iter().map(|&expr| tape.index_of(expr));
-                Entry::Combine(part, over.clone(), operands.chain([identity]).collect())
+                let operands = by.iter().map(|by| &by.array).chain(listed.as_flattened());
+                let operands = operands.map(|&expr| tape.index_of(expr)).chain([identity]).collect();
+                match by {
+                    Some(by) => Entry::Index(Indexing::Combine(by.grouping, part), by.dim, operands),
+                    None => Entry::Combine(part, over.clone(), operands),
+                }
             })
         })
     }

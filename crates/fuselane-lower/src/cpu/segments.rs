@@ -1,0 +1,211 @@
+//! The loops over a range of segments or slots. Each lane takes a column, so the order of combining is that of the
+//! elements, whatever the register width.
+
+use fuselane_graph::{DType, Formula};
+use fuselane_ir::{Access, Builder, Kernel, Pattern, Scalar, Type, Val};
+
+use super::row::LINE;
+use super::{VectorUnit, cost};
+use crate::element::{Stored, cell, shifted};
+use crate::evaluate::Lanes;
+use crate::segments::{Columns, RUN_BITS, Task, state_types};
+use crate::{Phase, Stage, Walk};
+
+/// A chunk has 2 to this power of elements.
+pub const CHUNK_BITS: u32 = RUN_BITS;
+/// A row is asked for when about this many cache lines come before it.
+const LINES_AHEAD: i64 = 48;
+
+/// The places of a kernel's argument words.
+pub mod word {
+    /// The first of its segments or slots.
+    pub const FIRST: usize = 0;
+    /// The end of these.
+    pub const END: usize = 1;
+    /// The number of segments.
+    pub const SIZE: usize = 2;
+    /// The number of elements.
+    pub const LENGTH: usize = 3;
+    /// The number of columns.
+    pub const COLUMNS: usize = 4;
+
+    /// The address of an operand's first element. Its strides follow, along the segments, the columns and the order.
+    pub const fn address(operand: usize) -> usize {
+        5 + 4 * operand
+    }
+
+    /// A scalar, in a kernel with this many operands.
+    pub const fn scalar(operands: usize, scalar: usize) -> usize {
+        address(operands) + scalar
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Across {
+    Repeated,
+    Direct,
+    Strided,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Reach {
+    across: Across,
+    is_counter: bool,
+    follows_segments: bool,
+    follows_order: bool,
+}
+
+/// All that a kernel over segments knows of its domain.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Class {
+    /// Which of the launches it is.
+    pub phase: Phase,
+    operands: Vec<Reach>,
+    /// The lanes of each loop over the columns, and whether they have a mask.
+    spans: Vec<(u16, bool)>,
+}
+
+impl Class {
+    /// The class of one of [`Stage::phases`].
+    pub fn new(Stage { formula, domain, phase, .. }: &Stage, unit: VectorUnit) -> Self {
+        let (last, columns) = (domain.kept - 1, domain.extents[domain.kept - 1]);
+        let reach = |(operand, walk): (usize, &Walk)| Reach {
+            across: match walk.strides[last] {
+                _ if columns == 1 && operand < domain.reads => Across::Repeated,
+                step if columns == 1 || step == walk.unit() => Across::Direct,
+                0 => Across::Repeated,
+                _ => Across::Strided,
+            },
+            is_counter: walk.is_counter(),
+            follows_segments: domain.segment_dim.is_some_and(|dim| walk.strides[dim] != 0),
+            follows_order: walk.strides[domain.kept] != 0,
+        };
+        let (mut spans, mut left) = (Vec::new(), columns);
+        for lanes in [unit.lanes * cost::unrolling(formula, unit), unit.lanes] {
+            spans.extend((left >= lanes.into()).then_some((lanes, false)));
+            left %= usize::from(lanes);
+        }
+        spans.extend((left > 0).then_some((unit.lanes, true)));
+        Self { phase: *phase, operands: domain.operands.iter().enumerate().map(reach).collect(), spans }
+    }
+}
+
+/// The kernel that applies `formula` to a range of segments or slots. Its arguments are those of [`word`].
+pub fn kernel(formula: &Formula, class: &Class) -> Kernel {
+    let builder = Builder::new();
+    let types = [formula.operand_types(), state_types(formula)].concat();
+    let word = |word| builder.argument(word, Type::uniform(Scalar::I64));
+    let (offsets, zero) = (formula.offsets.expect("the formula has segments"), word(word::FIRST).like(0));
+    let origin =
+        Span { builder: &builder, class, types: &types, lanes: 1, is_masked: false, at: [zero; 3], prefetches: false };
+    let offset = |segment| Span { at: [segment, zero, zero], ..origin }.read(offsets).first.convert(Scalar::I64);
+    builder.count(word(word::FIRST), word(word::END), 1, |number| {
+        let task = Task::new(class.phase, CHUNK_BITS, number, [word::SIZE, word::LENGTH].map(word), offset);
+        let run = || {
+            class.spans.iter().fold(zero, |first, &(lanes, is_masked)| {
+                let end = word(word::COLUMNS) - if is_masked { 0 } else { i64::from(lanes) - 1 };
+                builder.count(first, end, lanes.into(), |column| {
+                    task.with_work().run(formula, &Span { lanes, is_masked, at: [zero, column, zero], ..origin });
+                })
+            });
+        };
+        match task.slack {
+            Some(slack) => builder.when(slack.ge(0), run),
+            None => run(),
+        }
+    });
+    builder.finish(&formula.name(), 1)
+}
+
+/// Neighbouring columns.
+#[derive(Clone, Copy)]
+struct Span<'a, 'b> {
+    builder: &'b Builder,
+    class: &'a Class,
+    types: &'a [DType],
+    lanes: u16,
+    is_masked: bool,
+    /// The segment, the first column, and the place in the order.
+    at: [Val<'b>; 3],
+    prefetches: bool,
+}
+
+impl<'b> Span<'_, 'b> {
+    fn word(&self, word: usize) -> Val<'b> {
+        self.builder.argument(word, Type::uniform(Scalar::I64))
+    }
+
+    fn load(&self, dtype: DType, access: Access<Val<'b>>, is_scattered: bool) -> Stored<'b> {
+        let is_row = access.pattern == Pattern::Consecutive;
+        if self.prefetches && access.pattern != Pattern::Offsets && (is_scattered || is_row) {
+            let base = access.base + access.index * dtype.size() as i64;
+            for line in (0..if is_row { usize::from(self.lanes) * dtype.size() } else { 1 }).step_by(LINE) {
+                self.builder.prefetch(Access::consecutive(fuselane_ir::Cell::U8, base, base.like(line as i64)));
+            }
+        }
+        Stored::load(dtype, access, self.lanes)
+    }
+}
+
+impl<'b> Columns<'b> for Span<'_, 'b> {
+    fn at(&self, segment: Val<'b>, place: Val<'b>, _: Option<Val<'b>>) -> Box<dyn Lanes<'b> + '_> {
+        Box::new(Self { at: [segment, self.at[1], place], ..*self })
+    }
+
+    fn ahead(&self, segment: Val<'b>, place: Val<'b>) -> Option<Box<dyn Lanes<'b> + '_>> {
+        let distance = (LINES_AHEAD * 16 / i64::from(self.lanes)).clamp(16, 32);
+        let place = (place + distance).min(self.word(word::LENGTH) - 1);
+        Some(Box::new(Self { at: [segment, self.at[1], place], prefetches: true, ..*self }))
+    }
+}
+
+impl<'b> Lanes<'b> for Span<'_, 'b> {
+    fn builder(&self) -> &'b Builder {
+        self.builder
+    }
+
+    fn count(&self) -> u16 {
+        self.lanes
+    }
+
+    fn place(&self, operand: usize) -> Access<Val<'b>> {
+        let (reach, [segment, column, place]) = (self.class.operands[operand], self.at);
+        let [address, pitch, step, stride] = [0, 1, 2, 3].map(|part| self.word(word::address(operand) + part));
+        let base = if reach.follows_segments { address + segment * pitch } else { address };
+        let base = if reach.follows_order { base + place * stride } else { base };
+        let direct = Access { mask: self.mask(), ..Access::consecutive(cell(self.types[operand]), base, column) };
+        match reach.across {
+            Across::Repeated => Access { pattern: Pattern::Broadcast, index: column.like(0), mask: None, ..direct },
+            Across::Direct if !reach.is_counter => direct,
+            _ => {
+                let index = self.builder.iota(self.lanes).convert(Scalar::I64) * step;
+                Access { pattern: Pattern::Offsets, base: base + column * step, index, ..direct }
+            }
+        }
+    }
+
+    fn read(&self, read: usize) -> Stored<'b> {
+        let (access, dtype) = (self.place(read), self.types[read]);
+        if self.class.operands[read].is_counter {
+            return (access.index + access.base).splat(self.lanes).convert(access.cell.scalar()).into();
+        }
+        self.load(dtype, access, false)
+    }
+
+    fn fetch(&self, read: usize, dtype: DType, bytes: Val<'b>) -> Stored<'b> {
+        self.load(dtype, shifted(self.place(read), dtype, bytes), true)
+    }
+
+    fn write(&self, operand: usize, value: Stored<'b>) {
+        value.store(self.place(operand));
+    }
+
+    fn scalar(&self, scalar: usize, ty: Type) -> Val<'b> {
+        self.builder.argument(word::scalar(self.types.len(), scalar), ty)
+    }
+
+    fn mask(&self) -> Option<Val<'b>> {
+        let left = self.word(word::COLUMNS) - self.at[1];
+        self.is_masked.then(|| self.builder.iota(self.lanes).lt(left.convert(Scalar::I32)))
+    }
+}
