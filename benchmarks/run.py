@@ -54,7 +54,7 @@ def jax_peer(formula: Formula, tensors: tuple[torch.Tensor, ...], device: str, s
 def with_backward(function: Callable[..., Any], seeds: list[torch.Tensor]) -> Callable[..., Any]:
     def step(*tensors: torch.Tensor) -> Any:
         results = parts(function(*tensors))
-        wanted = [tensor for tensor in tensors if tensor.requires_grad]
+        wanted = [tensor for tensor in tensors if getattr(tensor, "requires_grad", False)]
         return *results, *torch.autograd.grad(results, wanted, [*map(torch.Tensor.to, seeds, results)])
 
     return step if seeds else function
@@ -85,12 +85,12 @@ def widened(array: Any) -> torch.Tensor:
     return array.to(torch.complex128 if array.is_complex() else torch.float64)
 
 
-def check(result: Any, exact: Any, dtype: torch.dtype, terms: int = 1) -> None:
+def check(result: Any, exact: Any, dtype: torch.dtype, typical: Callable[..., Any] = torch.mean) -> None:
     is_inexact = dtype.is_floating_point or dtype.is_complex
     tolerance = torch.finfo(dtype).eps * (16 if dtype.itemsize > 2 else 4) if is_inexact else 0
     for actual, expected in zip(map(widened, parts(result)), map(widened, parts(exact)), strict=True):
         # A sum's error follows the size of its terms.
-        scale = max(terms, expected.abs().mean().item())
+        scale = max(1, typical(expected.abs()).item())
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale)
 
 

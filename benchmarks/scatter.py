@@ -143,7 +143,7 @@ def measure(workload: Workload, device: str, bytes_per_second: float, has_compil
         "prebuilt": bound(with_backward(fl.fuse(form.prebuilt, strict=True), seeds), (*arrays, fl.Segments(index, workload.rows))),
     }
     for call in ours.values():
-        check(call(), exact, workload.dtype, terms=workload.edges // workload.rows)
+        check(call(), exact, workload.dtype, typical=torch.max)
     peers = {"torch": bound(plain, tensors)}
     if has_compilers:
         torch.compiler.reset()

@@ -206,3 +206,43 @@ def test_cupy_streams_writes_and_breaks(gpu):
         for actual, expected in zip(fl.fuse(function)(x.copy(), y), function(x, y), strict=True):
             assert type(actual) is cupy.ndarray and actual.strides == expected.strides
             assert_close(actual.get(), expected.get())
+
+
+def test_a_scatter_with_a_size_does_not_wait_and_can_be_captured(gpu):
+    x, index = torch.randn(9000, 8, device="cuda"), torch.randint(700, (9000,), device="cuda")
+    functions = [fl.torch_scatter.scatter_mean, fl.torch_scatter.scatter_softmax, lambda x, i, dim, dim_size: fl.Segments(i, dim_size).max(x)]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for function in functions:
+            function(x, index, 0, dim_size=700)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = [function(x, index, 0, dim_size=700) for function in functions]
+    for changed in (index.sort().values, index.flip(0) // 100):
+        index.copy_(changed)
+        graph.replay()
+        assert all(torch.equal(result, function(x, index, 0, dim_size=700)) for result, function in zip(results, functions, strict=True))
+
+
+def test_a_bad_index_is_skipped_and_raised_once_by_a_later_call(gpu):
+    x = torch.ones(3, device="cuda")
+    result = fl.torch_scatter.scatter_sum(x, torch.tensor([0, 2, 1], device="cuda"), dim_size=2)
+    assert result.tolist() == [1, 1]
+    with pytest.raises(IndexError, match="index 2 is out of bounds for size 2"):
+        fl.neg(x)
+    assert fl.neg(x).tolist() == [-1] * 3
+
+
+def test_a_scatter_places_every_element_past_two_to_the_31(gpu):
+    count = 2**31 + 64
+    ones, index = torch.ones(count, dtype=torch.int8, device="cuda"), torch.zeros(count, dtype=torch.int32, device="cuda")
+    index[0], index[-3:], ones[-1] = 2, 1, 5
+    values, positions = fl.torch_scatter.scatter_max(ones, index, dim_size=3)
+    assert (values.tolist(), positions.tolist()) == ([1, 5, 1], [1, count - 1, 0])
+    rows = fl.torch_scatter.scatter_sum(ones.view(-1, 64), torch.arange(count // 64, device="cuda").flip(0), 0)
+    assert (rows[0, -1].item(), rows[-1, -1].item(), rows.min().item()) == (5, 1, 1)
+    del rows, index
+    far = fl.torch_scatter.scatter_sum(ones[-2:], torch.tensor([3, count - 1], device="cuda"), dim_size=count)
+    assert (far[3].item(), far[-1].item(), fl.sum(far).item()) == (1, 5, 6)
+    assert fl.index_select(far, 0, torch.tensor([count - 1], device="cuda")).tolist() == [5]

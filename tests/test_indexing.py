@@ -218,7 +218,7 @@ def test_an_output_may_overlap_the_source_or_the_index(backend):
 
 def test_an_expanded_index_is_grouped_once_for_all_scatters():
     explained = fl.fuse(softmax_by_hand, strict=True).explain(torch.randn(600, 3), below(9, 600))
-    assert [kernel.name == "fuselane_sort" for kernel in explained.kernels] == [False, True, False]
+    assert [kernel.name == "fuselane_group" for kernel in explained.kernels] == [False, True, False]
 
 
 def test_new_sizes_compile_nothing():

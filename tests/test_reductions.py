@@ -169,10 +169,13 @@ def test_the_gradients_of_a_norm_layers_parameters(backend, shape, order):
 
 def test_masked_logits_and_classes_that_do_not_exist(backend):
     x, inf = torch.tensor([[0.0, -math.inf, 0]] * 4), math.inf
-    losses = backend.run(lambda x, y: F.cross_entropy(x, y, reduction="none"), x, torch.tensor([0, 1, -100, 2**32]))
-    assert_close(losses, torch.tensor([math.log(2), inf, 0, math.nan]), equal_nan=True)
+    losses = backend.run(lambda x, y: F.cross_entropy(x, y, reduction="none"), x, torch.tensor([0, 1, -100, 2]))
+    assert_close(losses, torch.tensor([math.log(2), inf, 0, math.log(2)]))
+    with pytest.raises(IndexError, match="class 4294967296 is out of bounds for 3 classes"):
+        backend.run(F.cross_entropy, x, torch.tensor([0, 1, -100, 2**32]))
+        fl.synchronize()
     x = torch.tensor([[-inf, -inf], [inf, 1], [inf, inf], [math.nan, 1], [-inf, 3], [1e30, 1e30]])
-    for function in (torch.logsumexp, torch.softmax, lambda x, dim: x.log_softmax(dim)[:, 0]):
+    for function in (torch.logsumexp, torch.softmax, torch.log_softmax):
         assert_close(backend.run(function, x, 1), function(x, 1), equal_nan=True)
 
 

@@ -5,12 +5,13 @@ use crate::rows::Rows;
 use crate::term::Term;
 use crate::{
     Aggregate, Axis, By, DType, Error, Fault, Graph, Grouping, Kind, NodeId, Op, Segments, Shape, Source, View,
+    counting_type,
 };
 
 /// What a [`Source::Gather`] reads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Gather {
-    /// The source; int64 coordinates along `dim`, all in range; and where these stand for a valid index. Elsewhere the
+    /// The source; coordinates along `dim`, all in range; and where these stand for a valid index. Elsewhere the
     /// result is 0. The last two broadcast to the result.
     pub operands: [NodeId; 3],
     /// The dimension.
@@ -37,15 +38,15 @@ pub(crate) struct Checked<'g> {
 
 impl<'g> Checked<'g> {
     pub fn new(index: Term<'g>, size: usize, wraps: bool) -> Self {
-        let index = index.cast(DType::Int64);
-        let is_valid = index.check(if wraps { -(size as i64) } else { 0 }, size, Fault::Index);
+        let is_valid = index.cast(DType::Int64).check(if wraps { -(size as i64) } else { 0 }, size, Fault::Index);
+        let index = index.cast(counting_type(size));
         Self { is_valid, value: if wraps { index.with(Op::FromEnd, index.size(size)) } else { index } }
     }
 }
 
 /// An index that can do no harm, whatever memory holds.
 pub(crate) fn clamped(index: Term<'_>, size: usize) -> Term<'_> {
-    let index = index.cast(DType::Int64);
+    let index = index.cast(counting_type(size));
     index.apply(Op::Clamp, [index.like(0.0), index.size(size.max(1) - 1)])
 }
 
@@ -147,7 +148,13 @@ impl Graph {
             let mut all = Checked::new(term(indices[0]), sizes[0], wraps);
             for (&index, &size) in indices.iter().zip(sizes).skip(1) {
                 let Checked { is_valid, value } = Checked::new(term(index), size, wraps);
-                all = Checked { is_valid: all.is_valid & is_valid, value: all.value * value.size(size) + value };
+                all = Checked {
+                    is_valid: all.is_valid & is_valid,
+                    value: {
+                        let [outer, inner] = [all.value, value].map(|index| index.cast(DType::Int64));
+                        outer * outer.size(size) + inner
+                    },
+                };
             }
             all.is_valid.select(all.value, -1.0)
         })?;
@@ -159,8 +166,8 @@ impl Graph {
         let Segments { dim, size, origin, .. } = segments;
         let keys = self.along(segments.keys, self[values].shape.len(), dim)?;
         self.write(|term| {
-            let value = term(keys).cast(DType::Int64);
-            let checked = Checked { is_valid: value.with(Op::Eq, clamped(value, size)), value };
+            let value = term(keys);
+            let checked = Checked { is_valid: value.with(Op::Eq, clamped(value, size).cast(value.dtype())), value };
             match size {
                 0 => term(values).sum(&only_dim_reduced(term(values), dim)) * value.cast(term(values).dtype()).zeros(),
                 _ => gathered(term(values), dim, checked, Some(origin), Gradient::Grouped(segments)),

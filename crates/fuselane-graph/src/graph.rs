@@ -67,8 +67,10 @@ pub enum Source {
     Gather(Box<Gather>),
     /// For keys from 0 to `n`: where the run of each starts once they are sorted, then the stable order that sorts them.
     Group(NodeId),
-    /// For each number from 0 up, how many of these sorted ones are below it.
+    /// For each number from 0 up, how many of these are below it. On a GPU, they must be sorted.
     Search(NodeId),
+    /// For keys and a vector of values, each key's sum, as a reduction over segments would give it. Only for a CPU.
+    Tally([NodeId; 2]),
 }
 
 impl Source {
@@ -82,6 +84,7 @@ impl Source {
             | Self::FaultRecord
             | Self::Position => &[],
             Self::Apply(_, operands) | Self::Effect(_, operands) => operands,
+            Self::Tally(operands) => operands,
             Self::Gather(gather) => &gather.operands,
             Self::View(source, _) | Self::Reshape(source) | Self::Group(source) | Self::Search(source) => {
                 slice::from_ref(source)
@@ -338,6 +341,7 @@ impl fmt::Display for Graph {
                 Source::FaultRecord => "fault record".to_owned(),
                 Source::Gather(gather) => format!("gather({operands}, dim={})", gather.dim),
                 Source::Group(_) => format!("group({operands})"),
+                Source::Tally(_) => format!("tally({operands})"),
                 Source::Search(_) => format!("search({operands})"),
                 Source::Position => "position".to_owned(),
                 Source::Apply(Op::PowerOf(exponent), _) => format!("pow({operands}, {exponent})"),

@@ -56,8 +56,10 @@ impl Graph {
         };
         let length = |graph: &Self, grouping, given| match by(grouping).grouping {
             Grouping::Prepared { length, .. } => length,
-            Grouping::Index { .. } => { let shape = &graph[array].shape;
- dimension(dim, shape.len()).map_or(graph[array].count(), |dim| shape[dim]) }
+            Grouping::Index { .. } => {
+                let shape = &graph[array].shape;
+                dimension(dim, shape.len()).map_or(graph[array].count(), |dim| shape[dim])
+            }
             Grouping::Offsets => given,
         };
         let indices = |end: usize| operands[..end].iter().map(node).collect::<Result<Vec<_>, _>>();

@@ -35,6 +35,7 @@ mod reduce;
 mod rows;
 mod scatter;
 mod segments;
+mod tally;
 mod term;
 mod typing;
 mod view;
@@ -52,8 +53,8 @@ pub use layout::{Layout, Shape, Strides, natural_strides};
 pub use number::Number;
 pub use op::Op;
 pub use plan::{
-    Argument, LONGEST_COLUMN, LONGEST_ROW, Origin, PlannedKernel, PlannedOperand, PlannedPiece, Reason, Sorting, plan,
-    plan_checks,
+    Argument, LONGEST_COLUMN, LONGEST_ROW, Origin, PlannedKernel, PlannedOperand, PlannedPiece, Reason, Sorting,
+    SortingKind, plan, plan_checks,
 };
 pub use promotion::Dialect;
 pub use rearrange::{Rearrangement, inferred_shape};

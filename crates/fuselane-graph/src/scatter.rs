@@ -142,7 +142,9 @@ impl Graph {
                         .grafted(own.with(Op::Eq, base).select((own * winners + base) * (1.0 / (winners + 1.0)), value))
                 }
             };
-            lengths.with(Op::Gt, 0.0).select(as_type(combined, dtype), base).reshape(&result)
+            let is_kept = includes_base && aggregate == Sum;
+            let combined = as_type(combined, dtype);
+            if is_kept { combined } else { lengths.with(Op::Gt, 0.0).select(combined, base) }.reshape(&result)
         })
     }
 

@@ -61,7 +61,7 @@ pub(crate) struct Grouped {
     /// The dimension of `array` that is indexed, or for offsets the number of elements.
     detail: usize,
     grouping: Grouping,
-    segments: Segments,
+    pub segments: Segments,
 }
 
 /// Elements whose segments lie along one dimension. An index that varies along several makes one of them.
@@ -147,9 +147,9 @@ impl Graph {
                 let length = self[keys].count();
                 let dtype = counting_type(length);
                 if length == 0 {
-let zero = self.constant(0.0, dtype);
-(keys, self.broadcast(zero, &[size + 1])?)
-} else if is_sorted {
+                    let zero = self.constant(0.0, dtype);
+                    (keys, self.broadcast(zero, &[size + 1])?)
+                } else if is_sorted {
                     (keys, self.push(Source::Search(keys), dtype, [size + 1][..].into()))
                 } else {
                     let both = self.push(Source::Group(keys), dtype, [size + 1 + length][..].into());
@@ -198,13 +198,14 @@ let zero = self.constant(0.0, dtype);
         let count = outer * size * inner;
         let keys = self.write(|term| {
             let index = term(index);
-            let Checked { mut is_valid, value: mut key } = Checked::new(index, size, wraps);
+            let Checked { mut is_valid, value } = Checked::new(index, size, wraps);
+            let mut key = value.cast(counting_type(count));
             if is_sorted {
-                is_valid = is_valid & key.check_order(dim, Fault::Unsorted);
+                is_valid = is_valid & key.cast(DType::Int64).check_order(dim, Fault::Unsorted);
             }
             let place = |is_counted: &dyn Fn(usize) -> bool| {
                 let sizes = (0..shape.len()).map(|own| if is_counted(own) { shape[own] } else { 1 });
-                index.change(|graph, _| graph.position(&sizes.collect::<Shape>())).cast(DType::Int64)
+                index.change(|graph, _| graph.position(&sizes.collect::<Shape>())).cast(counting_type(count))
             };
             if outer > 1 {
                 key = place(&|own| own < dim) * key.size(size) + key;
@@ -212,7 +213,7 @@ let zero = self.constant(0.0, dtype);
             if inner > 1 {
                 key = key * key.size(inner) + place(&|own| own > dim);
             }
-            is_valid.select(key, key.size(count)).cast(counting_type(count)).reshape(&[length])
+            is_valid.select(key, key.size(count)).reshape(&[length])
         })?;
         Ok((keys, count))
     }

@@ -257,8 +257,7 @@ impl<'b> Val<'b> {
             _ if self.lanes() == 1 => self,
             Some(Op::Splat(value)) => first(value),
             Some(op @ (Op::Constant(_) | Op::Argument(_))) => builder.define(op, ty),
-            _ if ty.scalar != Scalar::I64 => self.extract(0, 1),
-            Some(Op::Convert(value)) if builder.val(value).scalar() == Scalar::I32 => first(value).convert(ty.scalar),
+            Some(Op::Convert(value)) if builder.val(value).scalar().is_integer() => first(value).convert(ty.scalar),
             Some(Op::Binary(op @ (Add | Sub | Mul | Min | Max | And), a, b)) => first(a).binary(op, first(b)),
             Some(Op::Binary(ShiftRightSigned, a, b)) if builder.constant_bits(b).is_some() => {
                 first(a).shr_signed(first(b))

@@ -13,7 +13,8 @@ use std::fmt;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    DType, Dialect, Error, Formula, Graph, Kind, Layout, NodeId, Op, Reducer, Shape, Source, Strides, natural_strides,
+    DType, Dialect, Error, Formula, Graph, Kind, Layout, NodeId, Op, Reducer, Shape, Source, Strides, View,
+    natural_strides,
 };
 use piece::{Frame, Root, cut_up};
 pub use piece::{LONGEST_COLUMN, LONGEST_ROW};
@@ -57,12 +58,23 @@ pub enum Argument {
     FaultRecord,
 }
 
-/// A [`Source::Group`] or a [`Source::Search`], from one dense array to another.
+/// What a [`Sorting`] computes; see [`Source`].
 #[allow(missing_docs)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SortingKind {
+    Group,
+    Search,
+    Tally,
+}
+
+/// Work on whole vectors, which are dense.
+#[derive(Clone, Debug)]
 pub struct Sorting {
-    pub is_search: bool,
-    pub source: usize,
+    /// What it computes.
+    pub kind: SortingKind,
+    /// The keys, then any values: the array, the bytes into it, and the layout.
+    pub sources: Vec<(usize, isize, Layout)>,
+    /// The array of the result.
     pub target: usize,
 }
 
@@ -182,7 +194,7 @@ pub fn plan_checks(
 }
 
 fn is_sorting(graph: &Graph, node: NodeId) -> bool {
-    matches!(graph[node].source, Source::Group(_) | Source::Search(_))
+    matches!(graph[node].source, Source::Group(_) | Source::Search(_) | Source::Tally(_))
 }
 
 /// Whether one kernel would reach each element of each effect exactly once.
@@ -247,9 +259,13 @@ impl<'a> Planner<'a> {
                     pending.pop();
                 }
                 Err((node, reason)) => {
-assert!(pending.len() <= self.graph.nodes().len() + 1, "the planner makes no progress at {node} of\n{}", self.graph);
-pending.push((vec![self.temporary(node)], Some(reason)));
-}
+                    assert!(
+                        pending.len() <= self.graph.nodes().len() + 1,
+                        "the planner makes no progress at {node} of\n{}",
+                        self.graph
+                    );
+                    pending.push((vec![self.temporary(node)], Some(reason)));
+                }
             }
         }
     }
@@ -270,7 +286,10 @@ pending.push((vec![self.temporary(node)], Some(reason)));
     }
 
     fn try_to_place(&mut self, roots: &[Root]) -> Result<usize, (NodeId, Reason)> {
-        if is_sorting(self.graph, roots[0].node) && !self.homes.contains_key(&roots[0].node) {
+        // Of the outputs, only a grouping that is kept for a backward pass is sure to be fresh and dense.
+        let Root { node, array } = roots[0];
+        let is_own = array >= Some(self.given) || matches!(self.graph[node].source, Source::Group(_));
+        if is_sorting(self.graph, node) && is_own && !self.homes.contains_key(&node) {
             return self.place_sorting(roots[0]);
         } else if let Some(group) = self.place_across(roots[0]) {
             return Ok(group);
@@ -321,12 +340,29 @@ pending.push((vec![self.temporary(node)], Some(reason)));
         Ok(self.groups.len() - 1)
     }
 
-    /// Only a temporary or a fresh, dense output has a sorting as its root.
+    /// Where a node lies without gaps, if it does.
+    fn dense_home(&self, node: NodeId) -> Option<(usize, isize, Layout)> {
+        let (base, view) = if self.homes.contains_key(&node) {
+            (node, View::identity(&self.graph[node].shape))
+        } else {
+            self.graph.unviewed(node)
+        };
+        let array = if let Source::Input(input) = self.graph[base].source { input } else { self.homes.get(&base)?.1 };
+        let (offset, layout) = self.arrays[array].view(&view);
+        layout.is_contiguous().then_some((array, offset, layout))
+    }
+
     fn place_sorting(&mut self, root @ Root { node, array }: Root) -> Result<usize, (NodeId, Reason)> {
         let (own, target) = (&self.graph[node], array.expect("only an effect has no array"));
-        let keys = own.source.operands()[0];
-        let &(_, source) = self.homes.get(&keys).ok_or((keys, Reason::Grouping))?;
-        let sorting = Some(Sorting { is_search: matches!(own.source, Source::Search(_)), source, target });
+        let sources =
+            own.source.operands().iter().map(|&source| self.dense_home(source).ok_or((source, Reason::Grouping)));
+        let kind = match own.source {
+            Source::Group(_) => SortingKind::Group,
+            Source::Search(_) => SortingKind::Search,
+            _ => SortingKind::Tally,
+        };
+        let (keys, sorting) =
+            (own.source.operands()[0], Some(Sorting { kind, sources: sources.collect::<Result<_, _>>()?, target }));
         let kernel =
             PlannedKernel { shape: self.graph[keys].shape.clone(), pieces: Vec::new(), sorting, stores: Vec::new() };
         self.homes.insert(node, (self.groups.len(), target));

@@ -121,8 +121,10 @@ impl Writer<'_> {
     fn offset(&mut self, index: &Affine) -> Option<u32> {
         let (walk, dtype) = (self.walk, DType::Int64);
         walk.indices_of(index).fold(None, |sum, (index, (_, stride))| {
-            let stride = self.literal(stride, dtype);
-            let term = self.apply(Op::Mul, &[self.steps[&index], stride], dtype);
+            // A GPU multiplies two narrow numbers into a wide one at once.
+            let stride = self.literal(stride, if i32::try_from(stride).is_ok() { DType::Int32 } else { dtype });
+            let factors = [self.steps[&index], stride].map(|factor| self.apply(Op::Cast, &[factor], dtype));
+            let term = self.apply(Op::Mul, &factors, dtype);
             Some(sum.map_or(term, |sum| self.apply(Op::Add, &[sum, term], dtype)))
         })
     }

@@ -232,7 +232,9 @@ impl Walk<'_> {
             }
             Source::Concat(dim, parts) => Found::Alias(self.part_of(own, *dim, parts)?),
             Source::Gather(gather) => self.gathered(own, gather)?,
-            Source::Group(_) | Source::Search(_) => return Err(Obstacle::Store(node, Reason::Grouping)),
+            Source::Group(_) | Source::Search(_) | Source::Tally(_) => {
+                return Err(Obstacle::Store(node, Reason::Grouping));
+            }
             Source::Reduce(reduction) => {
                 let position = match reduction.segments {
                     Some(segments) => self.in_segment(own, reduction.operands[0], segments)?,
@@ -291,7 +293,8 @@ impl Walk<'_> {
         let position = self.position_in(operand, map, segments.dim, self.elements)?;
         let mut others = position.clone();
         others.add(&self.coordinate(self.elements), -row_major(&self.context.graph[operand].shape)[segments.dim]);
-        let moves = |(dim, &stride): (usize, &isize)| (stride != 0) == self.piece.is_divisible(dim) || self.extents[dim] == 1;
+        let moves =
+            |(dim, &stride): (usize, &isize)| (stride != 0) == self.piece.is_divisible(dim) || self.extents[dim] == 1;
         let follows = segments.size == 1 || self.coordinate_of(own, segments.dim)? == self.coordinate(segment_dim);
         if follows && others.strides.iter().enumerate().all(moves) {
             Ok(position)

@@ -7,6 +7,7 @@ use crate::evaluate::evaluate;
 pub fn build(tile: &Tile<'_>, unit: VectorUnit) {
     let wide = unit.lanes * cost::unrolling(tile.formula, unit);
     tile.builder.count(tile.rows.like(0), tile.rows, 1, |number| {
+        tile.prefetch_gathered(number, unit.lanes);
         tile.each_span(wide, unit.lanes, |lanes, is_masked| {
             let row = tile.row(number, lanes);
             move |column| {

@@ -1,13 +1,16 @@
 //! From a row and a column of a tile to its operands' elements: what the CPU schedules share.
 
-use fuselane_graph::{DType, Formula};
+use fuselane_graph::{DType, Formula, Step};
 use fuselane_ir::{Access, Builder, Cell, Pattern, Scalar, Space, Type, Val};
 
 use super::{Class, Route};
 use crate::element::{Element, Stored, cell};
-use crate::evaluate::Lanes;
+use crate::evaluate::{Evaluation, Lanes};
 
 pub const LINE: usize = 64;
+const ROWS_AHEAD: i64 = 8;
+/// The processor finds the rest of a longer row by itself.
+const GATHERED_BYTES: i64 = 256;
 const MOST_STACK: usize = 64 << 10;
 
 /// The places of a CPU kernel's argument words.
@@ -83,6 +86,29 @@ impl<'b> Tile<'b> {
         row.repeated =
             (0..self.class.reads.len()).map(|read| (self.route(read) == Route::Repeated).then(|| load(read))).collect();
         row
+    }
+
+    /// Asks for the start of the rows that indices name for a later row than this one.
+    pub fn prefetch_gathered(&self, number: Val<'b>, lanes: u16) {
+        let is_early = |offset: u32| !self.formula.reduces() || self.formula.timings()[offset as usize].passes == 0;
+        let fetch = |(step, _): &(Step, DType)| match *step {
+            Step::Fetch(read, offset) if self.route(read) == Route::Direct && is_early(offset) => Some((read, offset)),
+            _ => None,
+        };
+        let fetches: Vec<_> = self.formula.steps.iter().filter_map(fetch).collect();
+        if fetches.is_empty() {
+            return;
+        }
+        let (row, zero) = (self.row((number + ROWS_AHEAD).min(self.rows - 1), lanes), number.like(0));
+        let span = row.span(zero, true);
+        let mut evaluation = Evaluation::new(self.formula, &span, |_| None);
+        for (read, offset) in fetches {
+            evaluation.compute([offset]);
+            let (bytes, last) = (evaluation.offset(offset), self.columns * self.types[read].size() as i64 - 1);
+            for line in (0..GATHERED_BYTES).step_by(LINE).filter(|_| bytes.lanes() == 1) {
+                self.builder.prefetch(Access::consecutive(Cell::U8, row.starts[read] + bytes, last.min(line)));
+            }
+        }
     }
 
     /// Where spans of `lanes` columns must start before, to need no mask.

@@ -1,12 +1,12 @@
 //! The loops over a range of segments or slots. Each lane takes a column, so the order of combining is that of the
 //! elements, whatever the register width.
 
-use fuselane_graph::{DType, Formula};
+use fuselane_graph::{DType, Formula, Kind};
 use fuselane_ir::{Access, Builder, Kernel, Pattern, Scalar, Type, Val};
 
 use super::row::LINE;
 use super::{VectorUnit, cost};
-use crate::element::{Stored, cell, shifted};
+use crate::element::{Stored, cell, doubled, shifted};
 use crate::evaluate::Lanes;
 use crate::segments::{Columns, RUN_BITS, Task, state_types};
 use crate::{Phase, Stage, Walk};
@@ -53,6 +53,7 @@ struct Reach {
     is_counter: bool,
     follows_segments: bool,
     follows_order: bool,
+    is_dense_in_order: bool,
 }
 
 /// All that a kernel over segments knows of its domain.
@@ -79,13 +80,24 @@ impl Class {
             is_counter: walk.is_counter(),
             follows_segments: domain.segment_dim.is_some_and(|dim| walk.strides[dim] != 0),
             follows_order: walk.strides[domain.kept] != 0,
+            is_dense_in_order: walk.strides[domain.kept] == walk.unit(),
         };
-        let (mut spans, mut left) = (Vec::new(), columns);
-        for lanes in [unit.lanes * cost::unrolling(formula, unit), unit.lanes] {
-            spans.extend((left >= lanes.into()).then_some((lanes, false)));
-            left %= usize::from(lanes);
+        let (register, most) = (
+            usize::from(unit.lanes),
+            usize::from(cost::unrolling(formula, unit)) * if unit.registers == 32 { 2 } else { 1 },
+        );
+        // Each span is a walk of its own over the segment, so there are as few as can be.
+        let registers = columns.div_ceil(register);
+        let wide = register * registers.div_ceil(registers.div_ceil(most));
+        let (mut spans, rest) = (Vec::from_iter((columns >= wide).then_some((wide, false))), columns % wide);
+        match (rest / register * register, rest % register) {
+            (0, 0) => {}
+            (whole, 0) => spans.push((whole, false)),
+            // Masks are costly without registers of their own.
+            (whole @ 1.., _) if unit.registers != 32 => spans.extend([(whole, false), (register, true)]),
+            (whole, _) => spans.push((whole + register, true)),
         }
-        spans.extend((left > 0).then_some((unit.lanes, true)));
+        let spans = spans.into_iter().map(|(lanes, is_masked)| (lanes as u16, is_masked)).collect();
         Self { phase: *phase, operands: domain.operands.iter().enumerate().map(reach).collect(), spans }
     }
 }
@@ -138,9 +150,11 @@ impl<'b> Span<'_, 'b> {
     fn load(&self, dtype: DType, access: Access<Val<'b>>, is_scattered: bool) -> Stored<'b> {
         let is_row = access.pattern == Pattern::Consecutive;
         if self.prefetches && access.pattern != Pattern::Offsets && (is_scattered || is_row) {
-            let base = access.base + access.index * dtype.size() as i64;
-            for line in (0..if is_row { usize::from(self.lanes) * dtype.size() } else { 1 }).step_by(LINE) {
-                self.builder.prefetch(Access::consecutive(fuselane_ir::Cell::U8, base, base.like(line as i64)));
+            let access = if dtype.kind() == Kind::Complex { doubled(access) } else { access };
+            let (bytes, size) = (if is_row { usize::from(self.lanes) * dtype.size() } else { 1 }, access.cell.size());
+            for line in (0..bytes).step_by(LINE) {
+                let index = if line == 0 { access.index } else { access.index + (line / size) as i64 };
+                self.builder.prefetch(Access { index, mask: None, ..access });
             }
         }
         Stored::load(dtype, access, self.lanes)
@@ -153,7 +167,7 @@ impl<'b> Columns<'b> for Span<'_, 'b> {
     }
 
     fn ahead(&self, segment: Val<'b>, place: Val<'b>) -> Option<Box<dyn Lanes<'b> + '_>> {
-        let distance = (LINES_AHEAD * 16 / i64::from(self.lanes)).clamp(16, 32);
+        let distance = (LINES_AHEAD * 16 / i64::from(self.lanes)).clamp(8, 32);
         let place = (place + distance).min(self.word(word::LENGTH) - 1);
         Some(Box::new(Self { at: [segment, self.at[1], place], prefetches: true, ..*self }))
     }
@@ -172,8 +186,14 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
         let (reach, [segment, column, place]) = (self.class.operands[operand], self.at);
         let [address, pitch, step, stride] = [0, 1, 2, 3].map(|part| self.word(word::address(operand) + part));
         let base = if reach.follows_segments { address + segment * pitch } else { address };
+        if reach.is_dense_in_order && reach.across == Across::Repeated && !reach.is_counter {
+            return Access {
+                pattern: Pattern::Broadcast,
+                ..Access::consecutive(cell(self.types[operand]), base, place)
+            };
+        }
         let base = if reach.follows_order { base + place * stride } else { base };
-        let direct = Access { mask: self.mask(), ..Access::consecutive(cell(self.types[operand]), base, column) };
+        let direct = Access { mask: self.live(), ..Access::consecutive(cell(self.types[operand]), base, column) };
         match reach.across {
             Across::Repeated => Access { pattern: Pattern::Broadcast, index: column.like(0), mask: None, ..direct },
             Across::Direct if !reach.is_counter => direct,
@@ -204,7 +224,8 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
         self.builder.argument(word::scalar(self.types.len(), scalar), ty)
     }
 
-    fn mask(&self) -> Option<Val<'b>> {
+    /// Columns never mix, so only accesses need the mask.
+    fn live(&self) -> Option<Val<'b>> {
         let left = self.word(word::COLUMNS) - self.at[1];
         self.is_masked.then(|| self.builder.iota(self.lanes).lt(left.convert(Scalar::I32)))
     }

@@ -227,7 +227,16 @@ impl Launch {
 fn vector_lanes(domain: &Domain, run: usize, ignored: &[usize]) -> usize {
     let counted = domain.operands.iter().enumerate().filter(|(operand, _)| !ignored.contains(operand));
     let moving = counted.map(|(_, walk)| walk).filter(|walk| walk.strides[run] != 0 && !walk.is_counter());
-    (VECTOR_BYTES / moving.map(Walk::size).max().unwrap_or(4)).min(MOST_LANES)
+    let lanes = (VECTOR_BYTES / moving.map(Walk::size).max().unwrap_or(4)).min(MOST_LANES);
+    // An index is read and checked once for a thread, and its row is waited for in turn, so more of that row pays.
+    let is_gathered = |walk: &Walk| !walk.indexed.is_empty() && walk.strides[run] != 0;
+    let has_index =
+        domain.segment_dim.is_none() || domain.operands.iter().filter(|walk| !walk.indexed.is_empty()).count() > 1;
+    let doubles = std::env::var("NARROW").is_err()
+        && has_index
+        && domain.extents[run].is_multiple_of(8 * lanes)
+        && domain.operands.iter().any(is_gathered);
+    (lanes << usize::from(doubles)).min(MOST_LANES)
 }
 
 /// `run` is the dimension along which a thread's lanes lie, if they never straddle its end.

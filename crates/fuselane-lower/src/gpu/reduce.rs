@@ -12,7 +12,7 @@ use crate::reduction::{Pass, State, reduce};
 
 const WARP_BITS: u32 = 5;
 /// The visits of one turn of a loop, whose reads go out together.
-const VISITS_AT_ONCE: i64 = 4;
+pub const VISITS_AT_ONCE: i64 = 4;
 
 /// A thread's part in the rows of its group.
 struct Share<'i, 'b> {

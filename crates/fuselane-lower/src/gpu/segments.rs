@@ -4,14 +4,11 @@ use fuselane_ir::Val;
 
 use super::class::{GROUP_SIZE, Teams, Word};
 use super::indexing::{Indexer, Position};
-use super::reduce::join_threads;
+use super::reduce::{VISITS_AT_ONCE, join_threads};
 use crate::Domain;
 use crate::evaluate::Lanes;
-use crate::reduction::{Pass, State, pass_count};
+use crate::reduction::{Pass, State};
 use crate::segments::{Columns, RUN_BITS, Task};
-
-/// Up to this many steps, a formula leaves registers for twice the visits.
-const SHORT_FORMULA: usize = 28;
 
 /// Few columns would leave each thread a long walk with little to read at each step.
 pub(super) fn members(domain: &Domain) -> u32 {
@@ -66,8 +63,7 @@ impl<'b> Columns<'b> for Team<'_, 'b> {
     }
 
     fn visits(&self) -> i64 {
-        let formula = self.indexer.formula;
-        if formula.steps.len() <= SHORT_FORMULA && pass_count(formula) == 1 && self.teams.members == 1 { 8 } else { 4 }
+        VISITS_AT_ONCE
     }
 
     fn join(&self, pass: &Pass<'_, 'b>, state: State<'b>) -> State<'b> {

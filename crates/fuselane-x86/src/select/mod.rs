@@ -115,8 +115,10 @@ impl Selector<'_> {
                 for carried in &region.carried {
                     let (variable, width) = self.values[carried.variable.index()].clone();
                     let mut next = self.parts_as(carried.next, width);
-                    if region.carried.len() > 1 {
-                        // One variable's next value may be another's register.
+                    let is_variable =
+                        |reg: &Reg| region.carried.iter().any(|own| self.values[own.variable.index()].0.contains(reg));
+                    if next.iter().any(is_variable) {
+                        // That register may be assigned first.
                         next = self.copies(&next);
                     }
                     assignments.extend(

@@ -35,21 +35,28 @@ impl Selector<'_> {
                 self.emit(Movsxd_r64_rm32, View::Qword, &[ReadAnywhere(self.parts(narrow)[0], View::Dword)])
             }
             Op::Load(access) => self.load_uniform(access)?,
-            Op::Binary(binary, a, b) if scalar == Scalar::I64 => {
+            Op::Binary(binary, a, b) => {
+                let (is_wide, view) = (scalar == Scalar::I64, Width::of(scalar).general());
+                let sized = |narrow, wide| if is_wide { wide } else { narrow };
+                let other = ReadAnywhere(self.parts(b)[0], view);
                 let (code, source) = match binary {
-                    Binary::Add => self.second_operand(b, Add_rm64_imm32, Add_r64_rm64),
-                    Binary::Sub => self.second_operand(b, Sub_rm64_imm32, Sub_r64_rm64),
-                    Binary::Mul => (Imul_r64_rm64, ReadAnywhere(self.parts(b)[0], View::Qword)),
-                    Binary::And => self.second_operand(b, And_rm64_imm32, And_r64_rm64),
-                    Binary::ShiftRightSigned => (Sar_rm64_imm8, Operand::Imm8(self.constant_bits(b)? as u8)),
+                    Binary::Add if is_wide => self.second_operand(b, Add_rm64_imm32, Add_r64_rm64),
+                    Binary::Sub if is_wide => self.second_operand(b, Sub_rm64_imm32, Sub_r64_rm64),
+                    Binary::Add => (Add_r32_rm32, other),
+                    Binary::Sub => (Sub_r32_rm32, other),
+                    Binary::Mul => (sized(Imul_r32_rm32, Imul_r64_rm64), other),
+                    Binary::And => (sized(And_r32_rm32, And_r64_rm64), other),
+                    Binary::ShiftRightSigned => {
+                        (sized(Sar_rm32_imm8, Sar_rm64_imm8), Operand::Imm8(self.constant_bits(b)? as u8))
+                    }
                     Binary::Min | Binary::Max => {
-                        let other = ReadAnywhere(self.parts(b)[0], View::Qword);
-                        self.push(Cmp_r64_rm64, [Read(self.parts(a)[0], View::Qword), other], None);
-                        (if binary == Binary::Min { Cmovg_r64_rm64 } else { Cmovl_r64_rm64 }, other)
+                        self.push(sized(Cmp_r32_rm32, Cmp_r64_rm64), [Read(self.parts(a)[0], view), other], None);
+                        let codes = [sized(Cmovl_r32_rm32, Cmovl_r64_rm64), sized(Cmovg_r32_rm32, Cmovg_r64_rm64)];
+                        (codes[usize::from(binary == Binary::Min)], other)
                     }
                     _ => return None,
                 };
-                self.update(code, View::Qword, self.parts(a)[0], &[source], None)
+                self.update(code, view, self.parts(a)[0], &[source], None)
             }
             _ => return None,
         };
@@ -89,6 +96,7 @@ impl Selector<'_> {
     /// Sets the zero flag if no lane of the mask holds.
     fn test_any(&mut self, mask: Value) -> Option<()> {
         let (mut parts, width) = (self.parts(mask), self.width(mask));
+        parts.dedup();
         if !self.is_avx512() {
             let any = parts.into_iter().reduce(|any, part| self.two(super::opcodes::OR, width, any, part))?;
             self.push(VEX_Vtestps_ymm_ymmm256, [Read(any, View::Ymm); 2], None);

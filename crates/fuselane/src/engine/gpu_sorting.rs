@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fuselane_cuda::Stream;
-use fuselane_graph::{DType, Layout, Sorting};
+use fuselane_graph::{DType, Layout, Sorting, SortingKind};
 use fuselane_ir::Cell;
 use fuselane_lower::gpu::sorting::{Class, DIGIT_BITS, DIGITS, Step, THREADS, TILE, Word, kernel};
 
@@ -32,11 +32,12 @@ pub struct GpuSorting {
 }
 
 impl GpuSorting {
-    pub fn new(sorting: Sorting, arrays: &mut Vec<Layout>, backend: Backend) -> Result<Self> {
-        let (source, target) = (arrays[sorting.source].clone(), arrays[sorting.target].clone());
+    pub fn new(sorting: &Sorting, arrays: &mut Vec<Layout>, backend: Backend) -> Result<Self> {
+        let ((array, offset, source), target) = (sorting.sources[0].clone(), arrays[sorting.target].clone());
+        let is_search = sorting.kind == SortingKind::Search;
         let cells = [source.dtype, target.dtype].map(|dtype| if dtype == DType::Int32 { Cell::I32 } else { Cell::I64 });
-        let (length, tiles, given) = (source.count(), source.count().div_ceil(TILE), (sorting.source, 0));
-        let counted = target.count() - if sorting.is_search { 0 } else { length };
+        let (length, tiles, given) = (source.count(), source.count().div_ceil(TILE), (array, offset as usize));
+        let counted = target.count() - if is_search { 0 } else { length };
         let mut launches = Vec::new();
         let mut add = |step, is_first, groups: usize, numbers, places| {
             let class = Class { step, is_first, cells };
@@ -48,8 +49,7 @@ impl GpuSorting {
             arrays.push(Layout::contiguous(dtype, &[count]));
             (arrays.len() - 1, 0)
         };
-        let digits =
-            if sorting.is_search { 0 } else { counted.next_power_of_two().ilog2().div_ceil(DIGIT_BITS).max(1) };
+        let digits = if is_search { 0 } else { counted.next_power_of_two().ilog2().div_ceil(DIGIT_BITS).max(1) };
         let has_counts = digits > 0 && tiles > 1;
         let [counts, totals] =
             [tiles, 1].map(|columns| scratch(target.dtype, (DIGITS + 1) * columns * usize::from(has_counts)));

@@ -61,7 +61,9 @@ impl Launch {
             Self::Cpu(launch) => Ok(launch.describe()),
             Self::Gpu(launch) => launch.describe(arrays),
             Self::Segments(launch) => launch.describe(),
-            Self::CpuSorting(_) => Ok(["a counting sort".to_owned(), String::new(), String::new()]),
+            Self::CpuSorting(_) => {
+                Ok(["one pass over the keys, or a counting sort".to_owned(), String::new(), String::new()])
+            }
             Self::GpuSorting(launch) => launch.describe(),
         }
     }
@@ -76,7 +78,7 @@ impl Launch {
                 Self::Cpu(launch) => launch.run(arrays, scalars, context.executor),
                 Self::Gpu(launch) => launch.run(arrays, scalars, context.stream)?,
                 Self::Segments(launch) => launch.run(arrays, scalars, context.executor)?,
-                Self::CpuSorting(launch) => launch.run(arrays, context.executor),
+                Self::CpuSorting(launch) => launch.run(arrays, context.executor)?,
                 Self::GpuSorting(launch) => launch.run(arrays, context.stream)?,
             }
         }
@@ -89,6 +91,7 @@ pub struct Kernel {
     pub shape: Shape,
     pub stores: Vec<(NodeId, Reason)>,
     pub launches: Vec<Launch>,
+    pub sorting: Option<Sorting>,
     /// If it is a sorting, the bytes that it reads and writes.
     pub sorted_bytes: [usize; 2],
 }
@@ -104,13 +107,15 @@ impl Kernel {
     pub fn new(planned: PlannedKernel, arrays: &mut Vec<Layout>, backend: Backend) -> Result<Self> {
         let PlannedKernel { shape, pieces, sorting, stores } = planned;
         let is_gpu = matches!(backend, Backend::Cuda(_) | Backend::SimulatedGpu(_));
-        if let Some(sorting @ Sorting { source, target, .. }) = sorting {
+        if let Some(sorting) = sorting {
             let launch = match is_gpu {
-                true => Launch::GpuSorting(GpuSorting::new(sorting, arrays, backend)?),
-                false => Launch::CpuSorting(CpuSorting::new(sorting, arrays)),
+                true => Launch::GpuSorting(GpuSorting::new(&sorting, arrays, backend)?),
+                false => Launch::CpuSorting(CpuSorting::new(&sorting, arrays)),
             };
-            let sorted_bytes = [source, target].map(|array| arrays[array].bytes());
-            return Ok(Self { name: "fuselane_sort".to_owned(), shape, stores, launches: vec![launch], sorted_bytes });
+            let sorted_bytes =
+                [sorting.sources.iter().map(|source| source.2.bytes()).sum(), arrays[sorting.target].bytes()];
+            let name = format!("fuselane_{:?}", sorting.kind).to_lowercase();
+            return Ok(Self { name, shape, stores, launches: vec![launch], sorting: Some(sorting), sorted_bytes });
         }
         let (name, mut stages, mut launches) = (pieces[0].formula.name(), Vec::new(), Vec::new());
         for piece in pieces {
@@ -137,7 +142,7 @@ impl Kernel {
                 false => Launch::Cpu(CpuLaunch::new(stages[0].clone(), backend)?),
             });
         }
-        Ok(Self { name, shape, stores, launches, sorted_bytes: [0; 2] })
+        Ok(Self { name, shape, stores, launches, sorting: None, sorted_bytes: [0; 2] })
     }
 
     /// Its stages, but of those over segments only the last: the others touch the same arrays, and earlier.

@@ -17,6 +17,7 @@ mod report;
 mod segments;
 mod sorting;
 mod staging;
+mod tally;
 mod threads;
 #[cfg(target_arch = "x86_64")]
 mod transpose;

@@ -99,6 +99,12 @@ pub fn hazards(
         });
         let writes: Vec<_> = all_writes.filter(|(.., walk)| walk.origin == Origin::Array(output)).collect();
         let Some(&(first, own, write)) = writes.first() else { continue };
+        let sources = kernels[first..].iter().flat_map(|kernel| &kernel.sorting).flat_map(|sorting| &sorting.sources);
+        hazards.extend(sources.filter(|source| source.0 < inputs).map(|&(input, ..)| Hazard {
+            written: (output, arrays[output].span()),
+            read: (input, arrays[input].span()),
+            in_step_at: None,
+        }));
         for &(_, domain) in stages.iter().filter(|&&(kernel, _)| kernel >= first) {
             for read in &domain.operands[..domain.reads] {
                 let Origin::Array(input) = read.origin else { continue };

@@ -87,7 +87,8 @@ impl Program {
         let nodes: Vec<NodeId> = results.iter().map(|&(node, _)| node).collect();
         let (given, is_host) = (arrays.len(), !matches!(backend, Backend::Cuda(_)));
         let is_existing = |array: usize| matches!(results[array - inputs.len()].1, Placement::Existing(_));
-        let mut planned = plan(graph, &nodes, &mut arrays, &natural);
+        let tallied = Backend::CPUS.contains(&backend).then(|| graph.tallied(&nodes)).flatten();
+        let mut planned = plan(tallied.as_ref().unwrap_or(graph), &nodes, &mut arrays, &natural);
         let checks = |kernel: &PlannedKernel| kernel.pieces.iter().any(|piece| piece.formula.checks());
         let overwrites = |kernel: &PlannedKernel| {
             let mut written = kernel.pieces.iter().flat_map(|piece| &piece.operands[piece.reads..]);

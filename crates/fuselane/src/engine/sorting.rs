@@ -1,18 +1,21 @@
 //! Grouping on the CPU: a counting sort, and the search in keys that are sorted.
 
+use std::num::Wrapping;
 use std::ops::Range;
 use std::slice;
 
-use fuselane_graph::{DType, Layout, Sorting};
+use fuselane_graph::{DType, Layout, Sorting, SortingKind};
 
+use super::tally::{Unaligned, tally};
 use super::threads::{Executor, threads_for};
+use crate::Result;
 
 /// Each thread reads all keys, so more would gain little.
 const MOST_THREADS: usize = 8;
 const NANOS_PER_KEY: f64 = 1.5;
 const BLOCK: usize = 512;
 
-trait Integer: Copy + Default + Ord + Send + Sync {
+pub trait Integer: Copy + Default + Ord + Send + Sync {
     fn new(number: usize) -> Self;
     fn get(self) -> usize;
 }
@@ -34,55 +37,87 @@ integers!(u32, u64);
 
 pub struct CpuSorting {
     sorting: Sorting,
-    source: Layout,
     target: Layout,
 }
 
 impl CpuSorting {
-    pub fn new(sorting: Sorting, arrays: &[Layout]) -> Self {
-        Self { sorting, source: arrays[sorting.source].clone(), target: arrays[sorting.target].clone() }
+    pub fn new(sorting: &Sorting, arrays: &[Layout]) -> Self {
+        Self { sorting: sorting.clone(), target: arrays[sorting.target].clone() }
     }
 
     pub fn nanos(&self) -> f64 {
-        NANOS_PER_KEY * self.target.count() as f64
+        NANOS_PER_KEY * (self.target.count() + self.sorting.sources[0].2.count()) as f64
     }
 
     /// # Safety
-    /// The two arrays must be valid and aligned at their addresses, and the source must have been written.
-    pub unsafe fn run(&self, arrays: &[usize], executor: &dyn Executor) {
-        // SAFETY: each arm names the arrays' own types.
+    /// The arrays must be valid at their addresses. Only a source that is an input may be unaligned.
+    pub unsafe fn run(&self, arrays: &[usize], executor: &dyn Executor) -> Result<()> {
+        // SAFETY: each arm names the keys' own type.
         unsafe {
-            match [self.source.dtype, self.target.dtype].map(|dtype| dtype == DType::Int32) {
-                [true, true] => self.run_as::<u32, u32>(arrays, executor),
-                [true, false] => self.run_as::<u32, u64>(arrays, executor),
-                [false, true] => self.run_as::<u64, u32>(arrays, executor),
-                [false, false] => self.run_as::<u64, u64>(arrays, executor),
+            match self.sorting.sources[0].2.dtype {
+                DType::Int32 => self.run_on::<u32>(arrays, executor),
+                _ => self.run_on::<u64>(arrays, executor),
             }
         }
     }
 
-    unsafe fn run_as<K: Integer, P: Integer>(&self, arrays: &[usize], executor: &dyn Executor) {
-        let (target, length) = (arrays[self.sorting.target] as *mut P, self.source.count());
-        let counted = self.target.count() - if self.sorting.is_search { 0 } else { length };
-        // SAFETY: the caller vouches for the arrays, and the counts are written before they are read.
-        let (keys, counts) = unsafe {
-            target.write_bytes(0, counted);
-            (
-                slice::from_raw_parts(arrays[self.sorting.source] as *const K, length),
-                slice::from_raw_parts_mut(target, counted),
-            )
-        };
-        let is_sorted = self.sorting.is_search || is_sorted(keys);
-        if is_sorted {
-            search(keys, counts);
+    unsafe fn source<T>(&self, number: usize, arrays: &[usize]) -> &[T] {
+        let (array, offset, layout) = &self.sorting.sources[number];
+        // SAFETY: the caller vouches for the array and its type.
+        unsafe { slice::from_raw_parts(arrays[*array].wrapping_add_signed(*offset) as *const T, layout.count()) }
+    }
+
+    unsafe fn run_on<K: Integer>(&self, arrays: &[usize], executor: &dyn Executor) -> Result<()> {
+        let (target, count) = (arrays[self.sorting.target], self.target.count());
+        // SAFETY: each arm names the arrays' own types. Integers of either sign add up alike.
+        unsafe {
+            match (self.sorting.kind, self.target.dtype) {
+                (SortingKind::Tally, dtype) => {
+                    let keys = self.source::<Unaligned<K>>(0, arrays);
+                    return match dtype {
+                        DType::Float32 => tally::<K, f32>(keys, self.source(1, arrays), target as _, count),
+                        DType::Float64 => tally::<K, f64>(keys, self.source(1, arrays), target as _, count),
+                        _ if dtype.size() == 4 => {
+                            tally::<K, Wrapping<u32>>(keys, self.source(1, arrays), target as _, count)
+                        }
+                        _ => tally::<K, Wrapping<u64>>(keys, self.source(1, arrays), target as _, count),
+                    };
+                }
+                (_, DType::Int32) => self.group::<K, u32>(self.source(0, arrays), target as _, executor),
+                _ => self.group::<K, u64>(self.source(0, arrays), target as _, executor),
+            }
         }
+        Ok(())
+    }
+
+    /// The keys are a temporary, which a kernel has kept within their range.
+    unsafe fn group<K: Integer, P: Integer>(&self, keys: &[K], target: *mut P, executor: &dyn Executor) {
+        let has_order = self.sorting.kind == SortingKind::Group;
+        let counted = self.target.count() - if has_order { keys.len() } else { 0 };
+        // SAFETY: the caller vouches for the array, and the counts are written before they are read.
+        let counts = unsafe {
+            target.write_bytes(0, counted);
+            slice::from_raw_parts_mut(target, counted)
+        };
         let order = target.wrapping_add(counted) as usize;
         // SAFETY: the order follows the counts, and has a place for each key. Threads write different places.
         let put = |place: usize, key: usize| unsafe { (order as *mut P).add(place).write(P::new(key)) };
-        if !is_sorted {
+        if is_sorted(keys) {
+            search(keys, counts);
+            (0..if has_order { keys.len() } else { 0 }).for_each(|place| put(place, place));
+            return;
+        }
+        // Offsets that decrease are not sorted either, and may name the end.
+        for key in keys {
+            counts.get_mut(key.get()).into_iter().for_each(|count| *count = P::new(count.get() + 1));
+        }
+        let mut total = 0;
+        for count in &mut *counts {
+            total += count.get();
+            *count = P::new(if has_order { total } else { total - count.get() });
+        }
+        if has_order {
             sort(keys, counts, &put, executor);
-        } else if !self.sorting.is_search {
-            (0..length).for_each(|place| put(place, place));
         }
     }
 }
@@ -106,19 +141,13 @@ fn search<K: Integer, P: Integer>(keys: &[K], below: &mut [P]) {
     }
 }
 
-/// Makes `starts`, which are zeros, the first place of each key, and calls `put` with each place and its key's number.
+/// Turns the end of each key's places into their start, and calls `put` with each place and the number of its key.
 fn sort<K: Integer, P: Integer>(
     keys: &[K],
     starts: &mut [P],
     put: &(impl Fn(usize, usize) + Sync),
     executor: &dyn Executor,
 ) {
-    keys.iter().for_each(|key| starts[key.get()] = P::new(starts[key.get()].get() + 1));
-    let mut total = 0;
-    for end in &mut *starts {
-        total += end.get();
-        *end = P::new(total);
-    }
     // Each key's places are given out from its end, which leaves its start.
     let place = |ends: &mut [P], key: usize, number: usize| {
         ends[key] = P::new(ends[key].get() - 1);

@@ -1,0 +1,40 @@
+//! Spares a CPU the sorting of an index where one pass in the elements' own order is quicker.
+
+use crate::{Graph, Kind, NodeId, Op, Reducer, Segments, Source};
+
+impl Graph {
+    /// The same graph, where segments whose reductions are all sums of single numbers have no order. `None` if it has
+    /// no such segments.
+    pub fn tallied(&self, results: &[NodeId]) -> Option<Self> {
+        let groupings = self.grouped.iter().map(|grouped| grouped.segments).filter(|segments| segments.order.is_some());
+        let (mut graph, is_needed) = (None, groupings.clone().next().map(|_| self.needed_by(results.iter().copied()))?);
+        for Segments { keys, offsets, size, order, .. } in groupings {
+            let reductions =
+                self.ids().filter(|node| is_needed[node.index()]).filter_map(|node| match &self[node].source {
+                    Source::Reduce(own) if own.segments?.offsets == offsets => Some((node, own)),
+                    _ => None,
+                });
+            let is_plain_sum = |(node, own): (NodeId, &Box<crate::Reduction>)| {
+                own.reducer == Reducer::Fold(Op::Add)
+                    && self[node].count() == size
+                    && self[node].dtype.kind() != Kind::Complex
+            };
+            let whole = self[offsets].source.operands()[0];
+            let is_only_prepared =
+                reductions.clone().next().is_none() && order.is_some_and(|order| is_needed[order.index()]);
+            if is_only_prepared
+                || !reductions.clone().all(is_plain_sum)
+                || results.contains(&whole)
+                || size > self[keys].count()
+            {
+                continue;
+            }
+            let graph: &mut Self = graph.get_or_insert_with(|| self.clone());
+            reductions.for_each(|(node, own)| graph.redefine(node, Source::Tally([keys, own.operands[0]])));
+            if matches!(self[whole].source, Source::Group(_)) {
+                graph.redefine(offsets, Source::Search(keys));
+            }
+        }
+        graph
+    }
+}
