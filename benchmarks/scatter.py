@@ -45,7 +45,9 @@ def forms(rows: int) -> dict[str, Scatter]:
     def max_arg(src: Any, i: Any) -> Any:
         out, count = max_rows(src, i), len(src)
         at = torch.where(src == out[i], torch.arange(count, device=src.device)[:, None], count)
-        return out, torch.full_like(out, count, dtype=torch.long).scatter_reduce_(0, i[:, None].expand_as(src), at, "amin")
+        return out, torch.full_like(out, count, dtype=torch.long).scatter_reduce_(
+            0, i[:, None].expand_as(src), at, "amin"
+        )
 
     def softmax_rows(src: Any, i: Any) -> Any:
         e = (src - max_rows(src, i)[i]).exp()
@@ -53,7 +55,9 @@ def forms(rows: int) -> dict[str, Scatter]:
 
     def jax_max_arg(src: Any, i: Any) -> Any:
         out = jax.ops.segment_max(src, i, rows)
-        return out, jax.ops.segment_min(jax.numpy.where(src == out[i], jax.numpy.arange(len(src))[:, None], len(src)), i, rows)
+        return out, jax.ops.segment_min(
+            jax.numpy.where(src == out[i], jax.numpy.arange(len(src))[:, None], len(src)), i, rows
+        )
 
     def jax_softmax(src: Any, i: Any) -> Any:
         e = jax.numpy.exp(src - jax.ops.segment_max(src, i, rows)[i])
@@ -114,11 +118,20 @@ def workloads(device: str) -> list[Workload]:
         *(Workload(f"sum 64 {spread}", "sum", *sizes, 64, spread) for spread in ("uniform", "sorted", "skewed")),
         Workload("sum 64 bf16", "sum", *sizes, 64, dtype=torch.bfloat16),
         Workload("sum 1 skewed", "sum", edges * 8, edges // 16, 1, "skewed"),
-        *(Workload(f"{form} {width}", form, *sizes, width) for form, width in (("max", 64), ("max+arg", 64), ("softmax", 8), ("message", 64))),
+        *(
+            Workload(f"{form} {width}", form, *sizes, width)
+            for form, width in (("max", 64), ("max+arg", 64), ("softmax", 8), ("message", 64))
+        ),
         *(Workload(f"sum {width}", "sum", *sizes, width) for width in (1, 3, 16, 100)),
         Workload("sum 1024", "sum", edges // 16, edges // 256, 1024),
-        *(Workload(f"{form} {width}, 1k edges", form, 1000, 100, width) for form, width in (("sum", 64), ("softmax", 8), ("message", 64))),
-        *(Workload(f"train {form} {width}", form, *sizes, width, is_trained=True) for form, width in (("sum", 64), ("softmax", 8), ("message", 64))),
+        *(
+            Workload(f"{form} {width}, 1k edges", form, 1000, 100, width)
+            for form, width in (("sum", 64), ("softmax", 8), ("message", 64))
+        ),
+        *(
+            Workload(f"train {form} {width}", form, *sizes, width, is_trained=True)
+            for form, width in (("sum", 64), ("softmax", 8), ("message", 64))
+        ),
     ]
 
 
@@ -140,7 +153,9 @@ def measure(workload: Workload, device: str, bytes_per_second: float, has_compil
     exact = plain(*(x.double() if x.is_floating_point() else x for x in tensors))
     ours = {
         "one shot": bound(with_backward(fl.fuse(form.one_shot or form.plain, strict=True), seeds), tensors),
-        "prebuilt": bound(with_backward(fl.fuse(form.prebuilt, strict=True), seeds), (*arrays, fl.Segments(index, workload.rows))),
+        "prebuilt": bound(
+            with_backward(fl.fuse(form.prebuilt, strict=True), seeds), (*arrays, fl.Segments(index, workload.rows))
+        ),
     }
     for call in ours.values():
         check(call(), exact, workload.dtype, typical=torch.max)
@@ -149,7 +164,9 @@ def measure(workload: Workload, device: str, bytes_per_second: float, has_compil
         torch.compiler.reset()
         peers["torch.compile"] = bound(with_backward(torch.compile(form.plain, dynamic=False), seeds), tensors)
     if has_compilers and not seeds:
-        peers["jax"] = bound(jax.jit(form.in_jax), [jax.device_put(to_numpy(x), jax.devices(device)[0]) for x in tensors])
+        peers["jax"] = bound(
+            jax.jit(form.in_jax), [jax.device_put(to_numpy(x), jax.devices(device)[0]) for x in tensors]
+        )
     # On the CPU, torch has no sparse product of half floats.
     has_product = form.as_product and not seeds and (device == "cuda" or workload.dtype == torch.float32)
     prebuilt_peers = {"sparse CSR": sparse_product(form, arrays, index, workload.rows)} if has_product else {}
@@ -171,7 +188,9 @@ def main() -> None:
     print(f"bandwidth {bytes_per_second / 1e9:.0f} GB/s\n")
     row("workload", "index", "fuselane", None, "best peer", "its time", "floor", "target", "verdict")
     gains = [measure(one, device, bytes_per_second, has_compilers) for one in workloads(device) if is_wanted(one.name)]
-    print(f"\nIn one shot, the geometric mean is {statistics.geometric_mean(gains):.2f} times as fast as the best peer.")
+    print(
+        f"\nIn one shot, the geometric mean is {statistics.geometric_mean(gains):.2f} times as fast as the best peer."
+    )
 
 
 if __name__ == "__main__":

@@ -34,7 +34,9 @@ def peak_bytes(step: Any, device: str) -> int:
     with torch.profiler.profile(profile_memory=True) as profile:
         step()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.device_type().name.lower() == device)
+    changes = sorted(
+        (event.start_ns(), event.nbytes()) for event in events if event.device_type().name.lower() == device
+    )
     return int(torch.tensor([size for _, size in changes]).cumsum(0).max())
 
 
@@ -70,7 +72,9 @@ def main(device: str = "cpu") -> None:
     for name, layer, graph in (("PyTorch Geometric", GATConv, edges), ("fuselane", FusedAttention, grouped)):
         (*_, weights), (seconds, peak, loss, again) = (train(layer, x, graph, labels) for _ in range(2))
         repeats = "identical" if all(map(torch.equal, weights, again)) else "different"
-        print(f"{name}: {seconds * 1e3:.1f} ms an epoch, {peak / 2**20:.0f} MiB at most, loss {loss:.4f}, {repeats} weights in two runs")
+        print(
+            f"{name}: {seconds * 1e3:.1f} ms an epoch, {peak / 2**20:.0f} MiB at most, loss {loss:.4f}, {repeats} weights in two runs"
+        )
 
 
 if __name__ == "__main__":

@@ -210,7 +210,11 @@ def test_cupy_streams_writes_and_breaks(gpu):
 
 def test_a_scatter_with_a_size_does_not_wait_and_can_be_captured(gpu):
     x, index = torch.randn(9000, 8, device="cuda"), torch.randint(700, (9000,), device="cuda")
-    functions = [fl.torch_scatter.scatter_mean, fl.torch_scatter.scatter_softmax, lambda x, i, dim, dim_size: fl.Segments(i, dim_size).max(x)]
+    functions = [
+        fl.torch_scatter.scatter_mean,
+        fl.torch_scatter.scatter_softmax,
+        lambda x, i, dim, dim_size: fl.Segments(i, dim_size).max(x),
+    ]
     torch.cuda.set_sync_debug_mode("error")
     try:
         for function in functions:
@@ -222,7 +226,10 @@ def test_a_scatter_with_a_size_does_not_wait_and_can_be_captured(gpu):
     for changed in (index.sort().values, index.flip(0) // 100):
         index.copy_(changed)
         graph.replay()
-        assert all(torch.equal(result, function(x, index, 0, dim_size=700)) for result, function in zip(results, functions, strict=True))
+        assert all(
+            torch.equal(result, function(x, index, 0, dim_size=700))
+            for result, function in zip(results, functions, strict=True)
+        )
 
 
 def test_a_bad_index_is_skipped_and_raised_once_by_a_later_call(gpu):
@@ -236,7 +243,10 @@ def test_a_bad_index_is_skipped_and_raised_once_by_a_later_call(gpu):
 
 def test_a_scatter_places_every_element_past_two_to_the_31(gpu):
     count = 2**31 + 64
-    ones, index = torch.ones(count, dtype=torch.int8, device="cuda"), torch.zeros(count, dtype=torch.int32, device="cuda")
+    ones, index = (
+        torch.ones(count, dtype=torch.int8, device="cuda"),
+        torch.zeros(count, dtype=torch.int32, device="cuda"),
+    )
     index[0], index[-3:], ones[-1] = 2, 1, 5
     values, positions = fl.torch_scatter.scatter_max(ones, index, dim_size=3)
     assert (values.tolist(), positions.tolist()) == ([1, 5, 1], [1, count - 1, 0])

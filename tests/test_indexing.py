@@ -61,9 +61,15 @@ CASES = {
         lambda w, i: F.layer_norm(F.embedding(i, w, padding_idx=2), [48]),
         lambda: (normal(9, 48), below(9, 3, 7)),
     ),
-    "index_add": (lambda b, i, x: b.index_add(0, i, x, alpha=2), lambda: (normal(9, 70), below(8, 300), normal(300, 70))),
+    "index_add": (
+        lambda b, i, x: b.index_add(0, i, x, alpha=2),
+        lambda: (normal(9, 70), below(8, 300), normal(300, 70)),
+    ),
     "index_add last": (lambda b, i, x: b.index_add(1, i, x), lambda: (normal(3, 9), below(9, 50), normal(3, 50))),
-    "as many as segments": (lambda b, i, x: b.index_add(0, i, x)[i] + x, lambda: (normal(9, 4), below(9, 9), normal(9, 4))),
+    "as many as segments": (
+        lambda b, i, x: b.index_add(0, i, x)[i] + x,
+        lambda: (normal(9, 4), below(9, 9), normal(9, 4)),
+    ),
     "one segment": (lambda b, i, x: b.index_add(0, i, x), lambda: (normal(1, 4), below(1, 9), normal(9, 4))),
     "one element": (lambda b, i, x: b.index_add(0, i, x)[i], lambda: (normal(5, 4), below(5, 1), normal(1, 4))),
     "no elements": (lambda b, i, x: b.index_add(0, i, x * b[i]), lambda: (normal(5, 4), below(5, 0), normal(0, 4))),
@@ -163,7 +169,9 @@ def test_unaligned_arrays_are_gathered_and_scattered():
     packed = np.zeros(40, [("pad", "i1"), ("x", "f4"), ("index", "i8")])
     packed["x"], packed["index"] = np.arange(40), np.arange(40) * 7 % 5
     function = fl.fuse(lambda x, i: added_at(np.zeros(5, np.float32), i, x + x[i]), strict=True)
-    np.testing.assert_array_equal(function(packed["x"], packed["index"]), function.function(packed["x"], packed["index"]))
+    np.testing.assert_array_equal(
+        function(packed["x"], packed["index"]), function.function(packed["x"], packed["index"])
+    )
 
 
 def test_add_at_is_not_traced_again():

@@ -32,7 +32,9 @@ def by_loop(name, x, index, size):
     if name.startswith("arg"):
         missing = torch.full(x.shape[1:], len(x))
         return torch.stack([rows[getattr(x[rows], name)(0)] if len(rows) else missing for rows in groups])
-    return torch.stack([DENSE[name](x[rows]) if len(rows) else x.new_full(x.shape[1:], name == "prod") for rows in groups])
+    return torch.stack(
+        [DENSE[name](x[rows]) if len(rows) else x.new_full(x.shape[1:], name == "prod") for rows in groups]
+    )
 
 
 def skewed(length, size):
@@ -45,11 +47,16 @@ def skewed(length, size):
 def test_values_and_gradients(backend, name, length, features):
     index, x = skewed(length, 12), (1 + torch.randn(length, *features, dtype=torch.float64) / 9)
     given = backend.put(x).detach().requires_grad_()
-    actual, expected = getattr(fl.Segments(backend.put(index), 12), name)(given), by_loop(name, x.requires_grad_(), index, 12)
+    actual, expected = (
+        getattr(fl.Segments(backend.put(index), 12), name)(given),
+        by_loop(name, x.requires_grad_(), index, 12),
+    )
     assert_close(actual.cpu(), expected)
     if expected.requires_grad:
         seed = torch.randn_like(expected)
-        assert_close(torch.autograd.grad(actual, given, backend.put(seed))[0].cpu(), torch.autograd.grad(expected, x, seed)[0])
+        assert_close(
+            torch.autograd.grad(actual, given, backend.put(seed))[0].cpu(), torch.autograd.grad(expected, x, seed)[0]
+        )
 
 
 @pytest.mark.parametrize("name", [*DENSE, "softmax", "log_softmax", "gather"])
@@ -148,14 +155,20 @@ def test_segments_own_their_index():
     segments = fl.Segments(index)
     index[:] = 0
     for same in (segments, copy.deepcopy(segments), pickle.loads(pickle.dumps(segments))):
-        assert (same.size, same.sum(np.ones(3)).tolist(), same.gather(np.array([5, 6])).tolist()) == (2, [1, 2], [6, 5, 6])
+        assert (same.size, same.sum(np.ones(3)).tolist(), same.gather(np.array([5, 6])).tolist()) == (
+            2,
+            [1, 2],
+            [6, 5, 6],
+        )
 
 
 def test_other_dimensions(backend):
     index, x = skewed(200, 6), torch.randn(3, 200, 5, dtype=torch.float64)
     segments = fl.Segments(backend.put(index), 6)
     assert_close(segments.mean(backend.put(x), dim=1).cpu(), by_loop("mean", x.movedim(1, 0), index, 6).movedim(0, 1))
-    assert_close(segments.softmax(backend.put(x.mT), -1).cpu(), by_loop("softmax", x.movedim(1, 0), index, 6).movedim(0, 2))
+    assert_close(
+        segments.softmax(backend.put(x.mT), -1).cpu(), by_loop("softmax", x.movedim(1, 0), index, 6).movedim(0, 2)
+    )
 
 
 def test_offsets_may_leave_out_elements(backend):

@@ -41,12 +41,17 @@ def halves(*shape):
 
 @pytest.mark.parametrize("reduce", ["sum", "mul", "mean", "min", "max"])
 @pytest.mark.parametrize(
-    ("dim", "index_shape"), [(0, (4,)), (1, (5,)), (2, (3,)), (0, (4, 5)), (1, (4, 5)), (1, (1, 5, 3)), (2, (4, 1, 3)), (2, (4, 5))]
+    ("dim", "index_shape"),
+    [(0, (4,)), (1, (5,)), (2, (3,)), (0, (4, 5)), (1, (4, 5)), (1, (1, 5, 3)), (2, (4, 1, 3)), (2, (4, 5))],
 )
 def test_scatter_of_any_layout(backend, reduce, dim, index_shape):
     src = halves(3, 5, 8).transpose(0, 2)[::2]
     index = torch.randint(3, index_shape[::-1]).permute(*range(len(index_shape))[::-1])
-    placed = index.reshape([-1 if own == dim else 1 for own in range(3)]) if index.ndim == 1 else index.reshape([*index.shape, 1][:3])
+    placed = (
+        index.reshape([-1 if own == dim else 1 for own in range(3)])
+        if index.ndim == 1
+        else index.reshape([*index.shape, 1][:3])
+    )
     actual = on(backend, getattr(ts, f"scatter_{reduce}"), src, index, dim - 3, dim_size=4)
     assert_close(actual, by_loop(reduce, src, placed.expand_as(src), dim, 4))
 

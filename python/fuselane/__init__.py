@@ -17,6 +17,7 @@ from ._errors import (
     TraceError,
 )
 from ._explain import Break, Explanation, Kernel
+from ._foreach import foreach
 from ._fuse import FusedFunction, fuse
 from ._info import Backend, Info, Stats, info, stats
 from ._native import set_num_threads, synchronize
@@ -42,6 +43,7 @@ __all__ = [
     "ShapeError",
     "Stats",
     "TraceError",
+    "foreach",
     "fuse",
     "info",
     "set_num_threads",

@@ -218,6 +218,11 @@ impl Emitter<'_> {
             Op::Argument(word) => {
                 return self.compute(&format!("ld.param.{ty}"), scalar, &[&format!("[arguments+{}]", 8 * word)]);
             }
+            Op::ArgumentFrom(word, _) => {
+                let start = self.compute("mov.u64", Scalar::I64, &["arguments"]);
+                let first = self.compute("mad.wide.s32", Scalar::I64, &[sources[0], "8", &start]);
+                return self.compute(&format!("ld.param.{ty}"), scalar, &[&format!("[{first}+{}]", 8 * word)]);
+            }
             Op::Worker => return self.copy(scalar, "%tid.x"),
             Op::Group => return self.copy(scalar, "%ctaid.x"),
             Op::SwapWorkers(distance, _) => return self.swap_workers(scalar, sources[0], distance),

@@ -40,6 +40,15 @@ pub enum Error {
     /// There are indices, but nothing that they could name.
     #[error("every index is out of bounds for a dimension of size 0")]
     NothingToIndex,
+    /// An optimizer's gradient or state has not the shape of its parameter.
+    #[error("a {what} of shape {shape:?} does not fit its parameter, of shape {param:?}")]
+    UpdateShape { what: &'static str, shape: Vec<usize>, param: Vec<usize> },
+    /// An optimizer's arrays are not all floats, or all complex.
+    #[error("an optimizer cannot use a {what} of {dtype} for a parameter of {param}")]
+    UpdateType { what: &'static str, dtype: DType, param: DType },
+    /// An optimizer's setting is out of its range.
+    #[error("{name} must be {range}, not {value}")]
+    Setting { name: String, value: f64, range: &'static str },
     /// A user's combiner cannot be used.
     #[error("the combiner of a reduction {0}")]
     Combiner(&'static str),

@@ -53,6 +53,8 @@ pub struct Formula {
     pub accumulated: Vec<usize>,
     /// If the rows are segments, the read that holds their offsets.
     pub offsets: Option<usize>,
+    /// Nothing is done for an empty segment.
+    pub skips_empty: bool,
     /// The results that lie further on in memory, by their operand numbers, each with the step that gives the bytes.
     pub scattered: Vec<(usize, u32)>,
 }

@@ -151,6 +151,10 @@ pub struct Graph {
     pub(crate) grouped: Vec<Grouped>,
     /// The inputs that are prepared segments.
     pub(crate) declared: Vec<(NodeId, Grouping)>,
+    /// Nodes that are stored before all else is computed.
+    pub(crate) early: Vec<NodeId>,
+    /// The results over segments overwrite arrays that hold their values already where a segment is empty.
+    pub skips_empty_segments: bool,
 }
 
 impl Graph {

@@ -28,6 +28,7 @@ mod layout;
 mod normalization;
 mod number;
 mod op;
+pub mod optimizer;
 mod plan;
 mod promotion;
 mod rearrange;

@@ -150,6 +150,11 @@ impl Builder {
         self.define(Op::Argument(word as u32), ty)
     }
 
+    /// See [`Op::ArgumentFrom`]. The caller must set the finished kernel's [`argument_words`](Kernel::argument_words).
+    pub fn argument_from<'b>(&'b self, first: Val<'b>, word: usize, ty: Type) -> Val<'b> {
+        self.define(Op::ArgumentFrom(word as u32, first.value), Type::uniform(ty.scalar)).splat(ty.lanes)
+    }
+
     /// The `I32` numbers from 0 up, one in each lane.
     pub fn iota(&self, lanes: u16) -> Val<'_> {
         self.define(Op::Iota, Type { scalar: Scalar::I32, lanes })

@@ -149,9 +149,13 @@ impl Worker<'_> {
         let span = program.span(value);
         let scalar = program.kernel.type_of(value).scalar;
         let (earlier, result) = self.registers[..span.end].split_at_mut(span.start);
+        let argument = |word: usize| self.arguments[word] & (u64::MAX >> (64 - scalar.bits()));
         match op {
             Op::Constant(_) => {}
-            Op::Argument(word) => result.fill(self.arguments[word as usize] & (u64::MAX >> (64 - scalar.bits()))),
+            Op::Argument(word) => result.fill(argument(word as usize)),
+            Op::ArgumentFrom(word, first) => {
+                result.fill(argument(word as usize + earlier[program.span(first).start] as usize))
+            }
             Op::Iota => result.iter_mut().zip(0..).for_each(|(lane, number)| *lane = number),
             Op::Worker => result.fill(self.number.into()),
             Op::Group => result.fill(self.group.into()),

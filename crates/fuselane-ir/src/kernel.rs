@@ -142,6 +142,8 @@ pub enum Op {
     Constant(u64),
     /// The low bits of this 64-bit word of the launch's arguments, in every lane.
     Argument(u32),
+    /// As `Argument`, counted from the word that a uniform `I32` names.
+    ArgumentFrom(u32, Value),
     /// Each lane's own number.
     Iota,
     /// The worker's number within its group.
@@ -196,6 +198,7 @@ impl Op {
     pub fn map(self, mut replace: impl FnMut(Value) -> Value) -> Self {
         match self {
             Self::Constant(_) | Self::Argument(_) | Self::Iota | Self::Worker | Self::Group => self,
+            Self::ArgumentFrom(word, first) => Self::ArgumentFrom(word, replace(first)),
             Self::Splat(a) => Self::Splat(replace(a)),
             Self::Unary(op, a) => Self::Unary(op, replace(a)),
             Self::Binary(op, a, b) => Self::Binary(op, replace(a), replace(b)),

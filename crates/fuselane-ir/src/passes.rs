@@ -38,7 +38,7 @@ pub fn legalize(kernel: &Kernel, features: Features) -> Kernel {
             Statement::Print(line) => builder.print(&kernel.lines[line].map(|value| builder.val(rename(value)))),
         }
     }
-    builder.finish(&kernel.name, kernel.group_size).verified()
+    Kernel { argument_words: kernel.argument_words, ..builder.finish(&kernel.name, kernel.group_size) }.verified()
 }
 
 /// Drops the definitions that no store or region depends on, and counts the arguments that remain.

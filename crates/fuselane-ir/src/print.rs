@@ -48,7 +48,7 @@ fn describe(op: Op, scalar: Scalar) -> String {
         Op::Extract(first, _) => format!("extract {first}"),
         Op::SwapLanes(distance, _) => format!("swap lanes {distance}"),
         Op::SwapWorkers(distance, _) => format!("swap workers {distance}"),
-        Op::Argument(word) => format!("argument {word}"),
+        Op::Argument(word) | Op::ArgumentFrom(word, _) => format!("argument {word}"),
         Op::Load(access) => return format!("load {access}"),
         Op::Unary(op, _) => lowercase(op),
         Op::Binary(op, ..) => lowercase(op),

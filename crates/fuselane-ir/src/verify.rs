@@ -86,6 +86,7 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
     match op {
         Op::Constant(bits) => bits.checked_shr(ty.scalar.bits()).unwrap_or(0) == 0,
         Op::Argument(word) => (word as usize) < kernel.argument_words && ty.scalar != Scalar::Bool,
+        Op::ArgumentFrom(_, first) => of(first) == Type::uniform(Scalar::I32) && ty.scalar != Scalar::Bool,
         Op::Iota => ty.scalar == Scalar::I32,
         Op::Worker | Op::Group => ty == Type::uniform(Scalar::I32),
         Op::Splat(value) => of(value).scalar == ty.scalar && ty.lanes.is_multiple_of(of(value).lanes),

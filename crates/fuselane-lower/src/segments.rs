@@ -97,6 +97,7 @@ pub struct Task<'b> {
 impl<'b> Task<'b> {
     /// For the segment or the slot `number`. `offset` reads the offsets, which may hold anything.
     pub fn new(
+        formula: &Formula,
         phase: Phase,
         chunk_bits: u32,
         number: Val<'b>,
@@ -114,7 +115,7 @@ impl<'b> Task<'b> {
         let slack = match phase {
             Phase::Chunks(_) => Some(slack),
             Phase::Totals(_) => Some(slack.min(start - first)),
-            Phase::Whole => None,
+            Phase::Whole => formula.skips_empty.then(|| end - start - 1),
         };
         Self { phase, chunk_bits: chunk_bits.into(), segment, start, end, first, slack }
     }
@@ -124,8 +125,7 @@ impl<'b> Task<'b> {
         Self { slack: None, ..self }
     }
 
-    /// Whether the segment has elements.
-    pub fn length(self) -> Val<'b> {
+    fn length(self) -> Val<'b> {
         self.end - self.start
     }
 

@@ -26,7 +26,11 @@ pub fn from_graph(error: GraphError) -> PyErr {
         }
         GraphError::Combiner(_) => TraceError::new_err(message),
         GraphError::NothingToIndex => BoundsError::new_err(message),
-        GraphError::IndexType(_) | GraphError::Type { .. } | GraphError::Bitcast { .. } => DTypeError::new_err(message),
+        GraphError::Setting { .. } => PyValueError::new_err(message),
+        GraphError::UpdateType { .. }
+        | GraphError::IndexType(_)
+        | GraphError::Type { .. }
+        | GraphError::Bitcast { .. } => DTypeError::new_err(message),
         GraphError::ZeroDivisor(_) => PyZeroDivisionError::new_err(message),
         GraphError::Range { .. }
         | GraphError::Dimension { .. }

@@ -192,6 +192,7 @@ impl Fused {
             None
         };
         if report.is_none() && torch.map_or(Ok(false), |torch| torch.is_observed(py, true))? {
+            crate::queue::drain(py)?;
             let (keywords, out) = self.split_out(keywords)?;
             let result = crate::operand::outside(|| self.function.bind(py).call(arguments, keywords.as_ref()))?;
             return out.map_or(Ok(result.clone()), |out| helper(py, "copy_results")?.call1((result, out)));

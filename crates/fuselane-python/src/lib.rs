@@ -14,7 +14,9 @@ mod gil;
 mod host;
 mod indexing;
 mod operand;
+mod optim;
 mod primitives;
+mod queue;
 mod record;
 mod reductions;
 mod replay;
@@ -40,9 +42,13 @@ mod _native {
     #[pymodule_export]
     use crate::indexing::{indexed, peek, proxy, repeated_dims};
     #[pymodule_export]
+    use crate::optim::{Collector, Rule, Step, check_setting};
+    #[pymodule_export]
     use crate::primitives::{
         arange, bitcast, cast, consult, describe, dropout, effect, full, full_like, location, random, rearrange,
     };
+    #[pymodule_export]
+    use crate::queue::for_each;
     #[pymodule_export]
     use crate::reductions::{aggregate, reduce_by, stand_in};
     #[pymodule_export]

@@ -75,6 +75,9 @@ pub fn record<'py>(
     for object in &signature.named {
         is_sealed = is_sealed && tree::is_constant(object)?;
     }
+    if !is_sealed {
+        crate::queue::drain(py)?;
+    }
     let trace = SharedTrace::new(Trace::new(call.strict, is_sealed, call.report.map(|report| report.clone().unbind())));
     if let Some(report) = call.report {
         let otherwise = (!is_sealed).then_some("is given a value that cannot be watched");
@@ -83,7 +86,7 @@ pub fn record<'py>(
     let outcome = crate::operand::within(&trace, || run(&call, scope, is_sealed, fetched, signature, &trace));
     // As in the plain function, writes before a user's exception stand. Bad input changes nothing.
     let is_refusal = outcome.as_ref().is_err_and(|error| error.is_instance_of::<FuselaneError>(py));
-    let flushed = if is_refusal { Ok(()) } else { trace.lock()?.flush(py) };
+    let flushed = if is_refusal { Ok(()) } else { trace.lock()?.finish(py) };
     trace.lock()?.end();
     let (result, changed) = outcome.map_err(|error| with_hint(py, error))?;
     flushed?;

@@ -127,6 +127,9 @@ impl Replay {
                 if let Some(derivative) = &step.derivative {
                     let inputs: SmallVec<[_; 4]> = step.inputs.iter().map(|&slot| object(&made, slot)).collect();
                     made.extend(autograd::run((&step.plan, derivative), &step.scalars, addresses, &inputs)?);
+                } else if step.can_wait() {
+                    let fresh = step.wait(py, addresses, |slot| object(&made, slot))?;
+                    made.extend(fresh);
                 } else {
                     step.plan.run(py, &mut addresses, &step.scalars, |fresh| made.push(fresh))?;
                 }

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 use crate::replay::Replay;
 
-const MOST_REPLAYS: usize = 256;
+const MOST_REPLAYS: usize = 1024;
 
 /// The arguments that are objects: their positions, or their keywords.
 pub type Objects<'py> = SmallVec<[Bound<'py, PyAny>; 2]>;

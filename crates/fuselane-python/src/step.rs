@@ -15,10 +15,11 @@ use crate::derivative::Derivative;
 use crate::errors::from_engine;
 use crate::gil::UnderGil;
 use crate::host::{Allocator, Kind, Library, Place, Threads};
+use crate::queue::Waiting;
 
 const MOST_PLANS: usize = 2048;
 /// From this many nanoseconds up, other Python threads run meanwhile.
-const LONG_NANOS: f64 = 30e3;
+pub const LONG_NANOS: f64 = 30e3;
 
 /// A program, and the allocation of each of its fresh outputs.
 pub struct Plan {
@@ -80,6 +81,21 @@ impl Plan {
         self.program.outputs().len() - self.allocators.len()
     }
 
+    #[inline(always)]
+    fn allocate<'py>(
+        &self,
+        py: Python<'py>,
+        addresses: &mut Addresses,
+        mut keep: impl FnMut(Located<'py>),
+    ) -> PyResult<()> {
+        for allocator in &self.allocators {
+            let fresh = allocator.allocate(py)?;
+            addresses.push(fresh.1);
+            keep(fresh);
+        }
+        Ok(())
+    }
+
     /// Runs the kernels, and gives each fresh output to `keep`.
     ///
     /// # Safety
@@ -91,14 +107,11 @@ impl Plan {
         py: Python<'py>,
         addresses: &mut Addresses,
         scalars: &[u64],
-        mut keep: impl FnMut(Located<'py>),
+        keep: impl FnMut(Located<'py>),
     ) -> PyResult<()> {
-        let Self { program, place, library, allocators, .. } = self;
-        for allocator in allocators {
-            let fresh = allocator.allocate(py)?;
-            addresses.push(fresh.1);
-            keep(fresh);
-        }
+        let Self { program, place, library, .. } = self;
+        crate::queue::drain(py)?;
+        self.allocate(py, addresses, keep)?;
         let scratch = match (program.scratch_bytes(addresses).map_err(from_engine)?, &self.scratch) {
             (0, _) => None,
             (bytes, Some(allocator)) if bytes == program.temporary_bytes() => Some(allocator.allocate(py)?),
@@ -114,7 +127,7 @@ impl Plan {
     }
 }
 
-fn scratch_allocator(py: Python<'_>, library: &'static Library, place: Place, bytes: usize) -> PyResult<Allocator> {
+pub fn scratch_allocator(py: Python<'_>, library: &'static Library, place: Place, bytes: usize) -> PyResult<Allocator> {
     library.allocator(py, &Layout::contiguous(DType::Int64, &[bytes.div_ceil(8)]), place.gpu)
 }
 
@@ -140,6 +153,37 @@ impl Step {
     pub fn locate(&self, addresses: &mut Addresses, address: impl Fn(usize) -> usize) {
         self.inputs.iter().for_each(|&slot| addresses.push(address(slot)));
         self.targets.iter().for_each(|&(slot, offset)| addresses.push(address(slot).wrapping_add_signed(offset)));
+    }
+
+    /// Whether it can wait in the queue of a `foreach`. A NumPy scalar is read when it is made.
+    #[inline]
+    pub fn can_wait(&self) -> bool {
+        let makes_scalar = || {
+            self.plan.place.kind == Kind::NumPy
+                && self.plan.program.outputs().iter().any(|output| output.shape.is_empty())
+        };
+        crate::queue::is_open() && self.derivative.is_none() && !makes_scalar()
+    }
+
+    /// Queues the kernels, and returns the fresh outputs.
+    ///
+    /// # Safety
+    /// It must be able to wait, and `addresses` must be those of its slots, as for [`Plan::run`].
+    pub unsafe fn wait<'py>(
+        &self,
+        py: Python<'py>,
+        mut addresses: Addresses,
+        object: impl Fn(usize) -> Bound<'py, PyAny>,
+    ) -> PyResult<Vec<Located<'py>>> {
+        let mut fresh = Vec::new();
+        self.plan.allocate(py, &mut addresses, |array| fresh.push(array))?;
+        let given = self.inputs.iter().chain(self.targets.iter().map(|(slot, _)| slot)).map(|&slot| object(slot));
+        let _arrays = given.chain(fresh.iter().map(|(array, _)| array.clone())).map(Bound::unbind).collect();
+        // SAFETY: the caller vouches for the addresses, and the queue holds the arrays.
+        unsafe {
+            crate::queue::push(Waiting { plan: self.plan.clone(), addresses, scalars: self.scalars.clone(), _arrays })
+        };
+        Ok(fresh)
     }
 
     /// Tells autograd of each write, so that it notices a changed tensor.

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use fuselane_cuda::Device;
 use fuselane_graph::{DType, Dialect, Graph, Grouping, Layout, NodeId, Number, Operand, Strides};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -11,6 +10,7 @@ use smallvec::SmallVec;
 use crate::arrays::sealed::{Allocate, Described, Read, Visitor, Write};
 use crate::engine::{Context, KernelReport, Placement, Pool, Program, Stream};
 use crate::replay::check_count;
+use crate::storage::Storage;
 use crate::tape::Tape;
 use crate::{Backend, Error, Result};
 
@@ -102,9 +102,9 @@ impl Visitor for Summary {
     }
 }
 
-/// The arguments or targets in full, for making a program, and the GPU of the last array.
+/// The arguments or targets in full, for making a program, and the GPU and address of the last array.
 #[derive(Default)]
-pub struct Details(pub Vec<Detail>, pub Option<u16>);
+pub struct Details(pub Vec<Detail>, pub Option<u16>, pub usize);
 
 pub enum Detail {
     Array(Layout),
@@ -114,8 +114,8 @@ pub enum Detail {
 }
 
 impl Visitor for Details {
-    fn array(&mut self, Described { dtype, shape, strides, gpu, .. }: Described<'_>) {
-        self.1 = gpu;
+    fn array(&mut self, Described { dtype, shape, strides, gpu, address }: Described<'_>) {
+        (self.1, self.2) = (gpu, address);
         let mut layout = Layout::contiguous(dtype, shape);
         if let Some(strides) = strides {
             layout.strides = strides.iter().map(|stride| stride.wrapping_mul(dtype.size() as isize)).collect();
@@ -262,17 +262,8 @@ unsafe fn launch(program: &Program, summary: &Summary, tape: &Tape) -> Result<()
         words[binding.scalar] = binding.word(number)?;
     }
     // Borrowing rules out most overlaps, but not interleaved views, nor a target that a later kernel reads.
-    let (mut on_host, mut on_gpu) = (Vec::<u128>::new(), None);
-    let scratch = match (program.scratch_bytes(&summary.addresses)?, program.backend()) {
-        (0, _) => None,
-        (bytes, Backend::Cuda(ordinal)) => {
-            Some(on_gpu.insert(Device::get(ordinal.into())?.allocate(bytes)?).address() as usize)
-        }
-        (bytes, _) => {
-            on_host.try_reserve_exact(bytes.div_ceil(16)).map_err(|_| Error::OutOfMemory(bytes))?;
-            Some(on_host.as_mut_ptr() as usize)
-        }
-    };
+    let memory = Storage::scratch(program.backend(), program.scratch_bytes(&summary.addresses)?)?;
+    let scratch = memory.as_ref().map(Storage::address);
     // SAFETY: the caller vouches for the addresses. GPU scratch memory is freed in stream order, after the kernels.
     unsafe { program.run(&summary.addresses, &words, &Context { executor: &Pool, stream: Stream::default(), scratch }) }
 }

@@ -36,10 +36,12 @@ mod error;
 mod expr;
 mod function;
 mod maps;
+pub mod optim;
 mod reduces;
 mod replay;
 mod segments;
 mod stats;
+mod storage;
 mod tape;
 
 pub use arrays::{Argument, Arguments, Element, Output, Outputs, Scalar, Target, Targets};

@@ -116,6 +116,8 @@ pub enum Reason {
     Gathered,
     /// See the message.
     Check,
+    /// See the message.
+    Early,
 }
 
 impl fmt::Display for Reason {
@@ -127,6 +129,7 @@ impl fmt::Display for Reason {
             Self::Grouping => "it says which elements each segment has",
             Self::Gathered => "an index reads its elements many times",
             Self::Check => "an index must be checked before an array is overwritten",
+            Self::Early => "it is small, and many elements need it",
             Self::Effect => "its effect must happen once for each element",
         })
     }
@@ -151,6 +154,7 @@ pub fn plan(graph: &Graph, results: &[NodeId], arrays: &mut Vec<Layout>, natural
     let mut planner = Planner::new(graph, natural, arrays);
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
+    planner.place_early(&mut roots);
     let effects: Vec<NodeId> = graph.effects().filter(|&node| graph[node].count() > 0).collect();
     if !effects.is_empty() && can_share_kernel(graph, &effects, &roots) {
         roots.extend(effects.iter().map(|&node| Root { node, array: None }));
@@ -267,6 +271,28 @@ impl<'a> Planner<'a> {
                     pending.push((vec![self.temporary(node)], Some(reason)));
                 }
             }
+        }
+    }
+
+    /// The single numbers among the graph's early nodes share a kernel, with those of `roots` that need no reduction.
+    fn place_early(&mut self, roots: &mut Vec<Root>) {
+        let graph = self.graph;
+        let (numbers, arrays): (Vec<NodeId>, Vec<NodeId>) =
+            graph.early.iter().partition(|&&node| graph[node].shape.is_empty());
+        if !numbers.is_empty() {
+            let mut early: Vec<Root> = numbers.iter().map(|&node| self.temporary(node)).collect();
+            early.extend(
+                roots.extract_if(.., |root| graph[root.node].shape.is_empty() && self.survey(&[*root]).0.is_none()),
+            );
+            self.place(early.clone(), None);
+            for Root { node, array } in early.into_iter().take(numbers.len()) {
+                self.homes.extend(array.map(|array| (node, (0, array))));
+                self.groups[0].kernel.stores.push((node, Reason::Early));
+            }
+        }
+        for node in arrays.into_iter().filter(|&node| graph[node].count() > 0) {
+            let root = self.temporary(node);
+            self.place(vec![root], Some(Reason::Early));
         }
     }
 
@@ -430,8 +456,10 @@ impl<'a> Planner<'a> {
         if let Some(leader) = leader.filter(|_| roots.iter().zip(&is_per_row).any(misfits)) {
             return Err((leader, Reason::OtherRows));
         }
-        let pieces =
-            cut_up(&Context { graph, arrays, frame, roots, is_per_row: &is_per_row, stored: &stored }, leader)?;
+        let pieces = cut_up(
+            &Context { graph, arrays, given: self.given, frame, roots, is_per_row: &is_per_row, stored: &stored },
+            leader,
+        )?;
         // The schedules sum rows only in one piece of blocks, rows and columns.
         let is_crossed =
             |root: &Root| root.array.is_some_and(|array| self.arrays[array].count() < graph[root.node].count());

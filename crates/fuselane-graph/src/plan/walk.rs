@@ -41,6 +41,8 @@ pub enum Found {
 pub struct Context<'a> {
     pub graph: &'a Graph,
     pub arrays: &'a [Layout],
+    /// How many of these are no temporaries.
+    pub given: usize,
     pub frame: Option<&'a Frame>,
     pub roots: &'a [Root],
     /// For each root, whether it has one value for a whole row.

@@ -112,7 +112,7 @@ pub fn kernel(formula: &Formula, class: &Class) -> Kernel {
         Span { builder: &builder, class, types: &types, lanes: 1, is_masked: false, at: [zero; 3], prefetches: false };
     let offset = |segment| Span { at: [segment, zero, zero], ..origin }.read(offsets).first.convert(Scalar::I64);
     builder.count(word(word::FIRST), word(word::END), 1, |number| {
-        let task = Task::new(class.phase, CHUNK_BITS, number, [word::SIZE, word::LENGTH].map(word), offset);
+        let task = Task::new(formula, class.phase, CHUNK_BITS, number, [word::SIZE, word::LENGTH].map(word), offset);
         let run = || {
             class.spans.iter().fold(zero, |first, &(lanes, is_masked)| {
                 let end = word(word::COLUMNS) - if is_masked { 0 } else { i64::from(lanes) - 1 };

@@ -18,6 +18,8 @@ pub struct Indexer<'b> {
     /// The group's number among those of its piece.
     pub group: Val<'b>,
     pub piece: usize,
+    /// In a batch, the first of its item's argument words.
+    pub first_word: Option<Val<'b>>,
     pub words: &'b RefCell<Vec<(usize, Word)>>,
 }
 
@@ -32,7 +34,8 @@ impl<'b> Indexer<'b> {
             words.push((self.piece, word));
             words.len() - 1
         });
-        self.builder.argument(place, ty)
+        self.first_word
+            .map_or_else(|| self.builder.argument(place, ty), |first| self.builder.argument_from(first, place, ty))
     }
 
     fn index_type(&self) -> Scalar {

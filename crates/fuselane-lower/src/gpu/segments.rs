@@ -41,7 +41,7 @@ pub(super) fn build<'b>(indexer: &Indexer<'b>, teams: Teams) {
     let offsets = formula.offsets.expect("the formula has segments");
     let offset = |segment| indexer.index(team.at(segment, last.like(0), None).read(offsets).first.first_lane());
     let sizes = [Word::Extent(teams.dim), Word::Length].map(|word| indexer.word(word));
-    let task = Task::new(teams.phase, RUN_BITS + bits, team.coordinates[teams.dim], sizes, offset);
+    let task = Task::new(formula, teams.phase, RUN_BITS + bits, team.coordinates[teams.dim], sizes, offset);
     match task.slack {
         // All threads of a warp must come to a shuffle.
         Some(slack) if teams.members == 1 => builder.when(slack.ge(0), || task.with_work().run(formula, &team)),

@@ -262,6 +262,19 @@ impl Library {
         }
     }
 
+    /// The address of a tensor, whatever its storage holds.
+    ///
+    /// # Safety
+    /// `tensor` must have one of the library's exact types.
+    #[inline]
+    pub unsafe fn address(&self, tensor: &Bound<'_, PyAny>) -> Option<usize> {
+        match &self.reader {
+            // SAFETY: the caller vouches for the type.
+            Reader::Torch(exchange) => unsafe { exchange.address(tensor).ok() },
+            _ => tensor.call_method0(intern!(tensor.py(), "data_ptr")).ok()?.extract().ok(),
+        }
+    }
+
     /// The caller's current stream on a GPU.
     #[inline]
     pub fn stream(&self, py: Python<'_>, gpu: u16) -> PyResult<Stream> {

@@ -18,13 +18,27 @@ use crate::step::{Addresses, Located, Plan, Step};
 impl Trace {
     /// Performs the pending writes, and computes every pending value that a proxy still names.
     pub fn flush(&mut self, py: Python<'_>) -> PyResult<()> {
+        if !self.has_ended {
+            crate::queue::drain(py)?;
+        }
+        self.run_pending(py, false)
+    }
+
+    /// As [`flush`](Self::flush), at the end of a call. If nothing in it needs them, its kernels may wait in a queue.
+    pub fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
+        self.run_pending(py, self.is_replayable && self.report.is_none())
+    }
+
+    fn run_pending(&mut self, py: Python<'_>, may_wait: bool) -> PyResult<()> {
         if self.has_ended {
             return Ok(());
+        } else if self.is_rule {
+            return Err(TraceError::new_err("an optimizer's rule cannot ask for the value of an array"));
         }
         let departed = self.departed.take();
         departed.iter().for_each(|&value| self.values[value].is_alive = false);
         let pending = std::mem::take(&mut self.pending);
-        let outcome = pending.place.map_or(Ok(()), |place| self.run(py, place, &pending));
+        let outcome = pending.place.map_or(Ok(()), |place| self.run(py, place, &pending, may_wait));
         for &value in &pending.values {
             let value = &mut self.values[value];
             (value.node, value.repeats, value.readings, value.is_read_whole, value.replacements) =
@@ -38,7 +52,7 @@ impl Trace {
         outcome
     }
 
-    fn run(&mut self, py: Python<'_>, place: Place, pending: &Pending) -> PyResult<()> {
+    fn run(&mut self, py: Python<'_>, place: Place, pending: &Pending, may_wait: bool) -> PyResult<()> {
         let mut results = SmallVec::<[_; 2]>::new();
         let mut targets = SmallVec::new();
         for Write { base, target, node, .. } in &pending.writes {
@@ -86,7 +100,10 @@ impl Trace {
             match &step.derivative {
                 Some(derivative) => fresh.extend(self.run_recorded(py, pending, &step, derivative, addresses)?),
                 None => {
-                    step.plan.run(py, &mut addresses, &step.scalars, |array| fresh.push(array))?;
+                    match may_wait && step.can_wait() {
+                        true => fresh.extend(step.wait(py, addresses, |slot| self.slot(slot).object.bind(py).clone())?),
+                        false => step.plan.run(py, &mut addresses, &step.scalars, |array| fresh.push(array))?,
+                    }
                     step.mark_written(py, |slot| self.slot(slot).object.bind(py).clone())?;
                     self.rewrite_histories(py, pending, &[])?;
                 }
@@ -118,6 +135,7 @@ impl Trace {
         derivative: &std::rc::Rc<Derivative>,
         addresses: Addresses,
     ) -> PyResult<Vec<Located<'py>>> {
+        crate::queue::drain(py)?;
         self.refuse_transforms(py, step.plan.place)?;
         // The function may have turned gradients off since it asked for these operations.
         let recording = autograd::helper(py, intern!(py, "set_grad_enabled"))?;

@@ -134,6 +134,8 @@ pub struct Trace {
     pending: Pending,
     departed: Departed,
     has_ended: bool,
+    /// It adds an optimizer's rule to a graph that another will run, on arrays that it does not have.
+    is_rule: bool,
     pub is_strict: bool,
     /// torch was recording gradients when an open function was called.
     pub had_gradients: bool,
@@ -193,6 +195,7 @@ impl Trace {
             pending: Pending { graph: Graph::with_capacity(10), ..Pending::default() },
             departed: Departed::default(),
             has_ended: false,
+            is_rule: false,
             is_strict,
             had_gradients: false,
             is_replayable,
@@ -204,6 +207,27 @@ impl Trace {
             depends_on_overlap: false,
             report,
         }
+    }
+
+    /// A strict trace that continues `graph`. Its random numbers come from `seed`.
+    pub fn for_rule(graph: Graph, place: Place, seed: NodeId) -> Self {
+        let pending = Pending { graph, place: Some(place), ..Pending::default() };
+        let mut trace = Self { pending, is_rule: true, ..Self::new(true, true, None) };
+        trace.seed = Some((trace.add_node(place, seed), 0));
+        trace
+    }
+
+    /// A value for a node of the pending graph.
+    pub fn add_node(&mut self, place: Place, node: NodeId) -> ValueId {
+        let value = self.add_value(place, self.pending.graph[node].dtype, self.pending.graph[node].shape.clone());
+        self.values[value].node = Some(node);
+        value
+    }
+
+    pub fn end_with_graph(&mut self) -> Graph {
+        let graph = std::mem::take(&mut self.pending.graph);
+        self.end();
+        graph
     }
 
     pub fn is_recording(&self) -> bool {
@@ -304,7 +328,7 @@ impl Trace {
         let mut layout = Layout::contiguous(*dtype, shape);
         if let Some(array) = self.array(value) {
             layout = array.memory.layout.clone();
-        } else if place.kind != Kind::CuPy && shape.len() > 1 {
+        } else if place.kind != Kind::CuPy && shape.len() > 1 && !self.is_rule {
             let inputs: Vec<Strides> =
                 self.pending.inputs.iter().map(|&slot| self.slot(slot).memory.layout.strides.clone()).collect();
             let dialect = if place.kind == Kind::Torch { Dialect::default() } else { Dialect::NumPy };

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use super::{Array, Input, Trace, ValueId, torch_setting};
-use crate::errors::{DeviceError, Unfusable, from_graph};
+use crate::errors::{DeviceError, TraceError, Unfusable, from_graph};
 use crate::host::{Kind, Library, Place, memory_of};
 use crate::replay::Action;
 
@@ -125,6 +125,7 @@ impl Trace {
                     return Err(Unfusable::new_err("a gradient flows from the GPU to a CPU tensor"));
                 }
                 self.is_replayable = false;
+                crate::queue::drain(py)?;
                 let is_current = self.array(value).is_some() && self.pending.writes.is_empty();
                 let tensor = match self.object(value).filter(|_| is_current) {
                     Some(object) => object.bind(py).clone(),
@@ -195,7 +196,7 @@ impl Trace {
     }
 
     /// The node of a value's current content.
-    pub(super) fn read(&mut self, py: Python<'_>, value: ValueId) -> PyResult<NodeId> {
+    pub fn read(&mut self, py: Python<'_>, value: ValueId) -> PyResult<NodeId> {
         if let Some(node) = self.values[value].node.filter(|_| self.pending.writes.is_empty()) {
             return Ok(node);
         }
@@ -214,6 +215,11 @@ impl Trace {
 
     /// Makes a base's array an input of the graph.
     fn load(&mut self, py: Python<'_>, base: ValueId) -> PyResult<NodeId> {
+        if self.is_rule {
+            return Err(TraceError::new_err(
+                "an optimizer's rule can use only its own arguments; pass the array as a setting",
+            ));
+        }
         let mut slot = self.values[base].slot.ok_or_else(|| Unfusable::new_err("an array was never computed"))?;
         let Array { object, memory, is_volatile } = self.slot(slot);
         let layout = memory.layout.clone();

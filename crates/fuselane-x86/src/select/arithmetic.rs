@@ -80,7 +80,13 @@ impl Selector<'_> {
                 self.repeated(reg, ty)
             }
             Op::Load(access) => self.load(access, ty)?,
-            Op::Splat(_) | Op::Any(_) | Op::Worker | Op::Group | Op::SwapWorkers(..) | Op::Peers(..) => return None,
+            Op::Splat(_)
+            | Op::Any(_)
+            | Op::Worker
+            | Op::Group
+            | Op::SwapWorkers(..)
+            | Op::Peers(..)
+            | Op::ArgumentFrom(..) => return None,
         };
         Some((parts, width))
     }

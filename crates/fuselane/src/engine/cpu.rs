@@ -118,7 +118,7 @@ pub struct CpuLaunch {
     code: Arc<Code>,
     tiling: Tiling,
     counts: Shape,
-    tiles: usize,
+    pub tiles: usize,
     /// For each operand, the distance from tile to tile along each dimension.
     jumps: Vec<Strides>,
     buffers: Vec<Buffer>,
@@ -192,6 +192,18 @@ impl CpuLaunch {
     /// The arrays must be valid at these addresses, with the layouts that the stage was planned for.
     #[inline]
     pub unsafe fn run(&self, arrays: &[usize], scalars: Scalars<'_>, executor: &dyn Executor) {
+        let words = self.words(arrays, scalars);
+        if self.is_one_block && (self.tiles == 1 || threads_for(executor, self.nanos) == 1) {
+            // SAFETY: the template's extents are those of the whole domain.
+            with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
+        } else {
+            // SAFETY: the ranges are disjoint, and so are the results' elements in different tiles.
+            share(executor, self.tiles, self.nanos, &|tiles| unsafe { self.run_range(tiles, &words) });
+        }
+    }
+
+    #[inline(always)]
+    pub fn words(&self, arrays: &[usize], scalars: Scalars<'_>) -> Words {
         let operands = &self.stage.domain.operands;
         let mut words = Words::new();
         words.extend_from_slice(&self.template);
@@ -204,17 +216,20 @@ impl CpuLaunch {
             .iter_mut()
             .zip(&self.stage.scalars)
             .for_each(|(slot, &scalar)| *slot = scalars.word(scalar));
-        if self.is_one_block && (self.tiles == 1 || threads_for(executor, self.nanos) == 1) {
-            // SAFETY: the template's extents are those of the whole domain.
-            with_ieee_arithmetic(|| unsafe { self.code.run(&words) });
-        } else {
-            // SAFETY: the ranges are disjoint, and so are the results' elements in different tiles.
-            share(executor, self.tiles, self.nanos, &|tiles| unsafe {
-                match self.stripes {
-                    Some(dim) => self.run_stripe(dim, tiles, &words),
-                    None => self.run_tiles(tiles, &words),
-                }
-            });
+        words
+    }
+
+    /// # Safety
+    /// `words` must be those of valid arrays, and no other thread may run these tiles.
+    #[inline]
+    pub unsafe fn run_range(&self, tiles: Range<usize>, words: &[u64]) {
+        // SAFETY: the caller vouches for the words and the tiles.
+        unsafe {
+            match self.stripes {
+                _ if self.is_one_block && tiles.len() == self.tiles => self.code.run(words),
+                Some(dim) => self.run_stripe(dim, tiles, words),
+                None => self.run_tiles(tiles, words),
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A [`Program`] is a graph made ready for given strides; it runs on raw addresses.
 
+mod batch;
 mod cache;
 mod cpu;
 mod faults;
@@ -21,7 +22,9 @@ mod tally;
 mod threads;
 #[cfg(target_arch = "x86_64")]
 mod transpose;
+mod update;
 
+pub use batch::Batch;
 pub use cpu::{LEAST_SHARED_NANOS, warm_up};
 pub(crate) use faults::raise_gpu_faults;
 pub use fuselane_cuda::Stream;
@@ -29,5 +32,6 @@ pub use memory::overlaps;
 pub use program::{Context, Placement, Program};
 pub use report::KernelReport;
 pub use threads::{Executor, Pool, set_num_threads};
+pub use update::UpdateProgram;
 
 pub use crate::stats::count_trace;

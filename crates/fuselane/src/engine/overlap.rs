@@ -69,7 +69,9 @@ impl Program {
                 sources.push(dense.strides);
             }
         }
-        let compute = Self::new(self.backend, Dialect::default(), &self.graph, &strides, &results)?;
+        let mut graph = self.graph.clone();
+        graph.skips_empty_segments = false;
+        let compute = Self::new(self.backend, Dialect::default(), &graph, &strides, &results)?;
         let copy = Self::new(self.backend, Dialect::default(), &copy, &sources, &targets)?;
         Ok(self.detour.get_or_init(|| Box::new(Detour { compute, copy, diverted, bytes })))
     }

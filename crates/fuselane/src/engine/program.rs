@@ -1,5 +1,6 @@
 //! A graph made ready for given strides: its kernels, and how to run them.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -51,11 +52,13 @@ pub struct Program {
     pub(super) kernels: Vec<Kernel>,
     pub(super) hazards: Vec<Hazard>,
     /// The fresh outputs that are worth huge pages, with their sizes.
-    large_outputs: Vec<(usize, usize)>,
+    pub(super) large_outputs: Vec<(usize, usize)>,
     pub(super) detour: OnceLock<Box<Detour>>,
     nanos: f64,
     /// How many of the first kernels it takes until every index is checked.
-    checking: usize,
+    pub(super) checking: usize,
+    /// The bytes of each array, counted from its first element.
+    pub(super) spans: Vec<Range<isize>>,
 }
 
 impl Program {
@@ -126,6 +129,7 @@ impl Program {
             nanos: kernels.iter().flat_map(|kernel| &kernel.launches).map(Launch::nanos).sum(),
             detour: OnceLock::new(),
             checking,
+            spans: arrays.iter().map(Layout::span).collect(),
             arrays,
             kernels,
         })
@@ -190,6 +194,10 @@ impl Program {
         unsafe { compute.launch(&first_leg, scalars, context).and_then(|()| copy.launch(&second_leg, &[], context)) }
     }
 
+    pub(super) fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.kernels.iter().flat_map(|kernel| &kernel.launches)
+    }
+
     /// The addresses of the arrays, and after them those of the temporaries.
     pub(super) fn with_temporaries(&self, arrays: &[usize], scratch: usize) -> impl Iterator<Item = usize> {
         arrays.iter().copied().chain(self.temporaries.iter().map(move |offset| scratch + offset))
@@ -206,7 +214,7 @@ impl Program {
             None => arrays,
         };
         // No launch may write before the later ones are known to be in order.
-        for launch in self.kernels.iter().flat_map(|kernel| &kernel.launches).skip(1) {
+        for launch in self.launches().skip(1) {
             if let Launch::Gpu(launch) = launch {
                 launch.prepare(arrays)?;
             }
