@@ -72,9 +72,8 @@ def main(device: str = "cpu") -> None:
     for name, layer, graph in (("PyTorch Geometric", GATConv, edges), ("fuselane", FusedAttention, grouped)):
         (*_, weights), (seconds, peak, loss, again) = (train(layer, x, graph, labels) for _ in range(2))
         repeats = "identical" if all(map(torch.equal, weights, again)) else "different"
-        print(
-            f"{name}: {seconds * 1e3:.1f} ms an epoch, {peak / 2**20:.0f} MiB at most, loss {loss:.4f}, {repeats} weights in two runs"
-        )
+        print(f"{name}: {seconds * 1e3:.1f} ms an epoch, {peak / 2**20:.0f} MiB at most, loss {loss:.4f}")
+        print(f"  two runs gave {repeats} weights")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ def test_results_reductions_keywords_and_numbers_for_each(backend):
 
     tensors, shift = mixed(backend), backend.put(torch.tensor(2.0))
     expected = [function(x, factor, shift=shift) for factor, x in enumerate(tensors)]
-    assert_close(fl.foreach(function)(tensors, list(range(9)), shift=shift), tuple(map(list, zip(*expected, strict=True))))
+    assert_close(
+        fl.foreach(function)(tensors, list(range(9)), shift=shift), tuple(map(list, zip(*expected, strict=True)))
+    )
 
 
 def test_hundreds_of_sizes_take_one_launch(backend):

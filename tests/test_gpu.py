@@ -256,3 +256,67 @@ def test_a_scatter_places_every_element_past_two_to_the_31(gpu):
     far = fl.torch_scatter.scatter_sum(ones[-2:], torch.tensor([3, count - 1], device="cuda"), dim_size=count)
     assert (far[3].item(), far[-1].item(), fl.sum(far).item()) == (1, 5, 6)
     assert fl.index_select(far, 0, torch.tensor([count - 1], device="cuda")).tolist() == [5]
+
+
+def two_optimizers(kind, **options):
+    """On the GPU and on the CPU, with the same parameters and gradients."""
+    params = [torch.randn(shape) for shape in ((300, 7), (1,), (4099,))]
+    sides = [[param.to(device, copy=True).requires_grad_() for param in params] for device in ("cuda", "cpu")]
+    for ours, theirs in zip(*sides, strict=True):
+        theirs.grad = torch.randn_like(theirs)
+        ours.grad = theirs.grad.cuda()
+    return sides, [kind(side, 0.1, **options) for side in sides]
+
+
+@pytest.mark.parametrize("kind", ["Adagrad", "AdamW", "Lamb"])
+def test_a_captured_step_follows_its_rate_and_waits_for_nothing(gpu, kind):
+    (ours, theirs), (captured, plain) = two_optimizers(getattr(fl.optim, kind), max_grad_norm=1.0)
+    captured.param_groups[0]["lr"] = rate = torch.tensor(0.1, device="cuda")
+    scaler = torch.amp.GradScaler(init_scale=1.0)
+    scaler.scale(rate)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        scaler.step(captured)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    plain.step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured.step()
+    for value in (0.5, 0.25):
+        rate.fill_(value)
+        graph.replay()
+        plain.param_groups[0]["lr"] = value
+        plain.step()
+    assert_close([param.cpu() for param in ours], theirs)
+
+
+def test_a_checkpoint_from_the_cpu_goes_on_on_the_gpu(gpu):
+    (ours, theirs), (resumed, plain) = two_optimizers(fl.optim.NAdam)
+    plain.step()
+    resumed.load_state_dict(plain.state_dict())
+    torch._foreach_copy_([param.data for param in ours], [param.data for param in theirs])
+    for optimizer in (resumed, plain) * 2:
+        optimizer.step()
+    assert_close([param.cpu() for param in ours], theirs)
+
+
+def test_one_norm_for_parameters_on_two_devices(gpu):
+    params = [torch.zeros(1, device=device, requires_grad=True) for device in ("cuda", "cpu")]
+    for param, grad in zip(params, (3.0, 4.0), strict=True):
+        param.grad = torch.full_like(param, grad)
+    fl.optim.SGD(params, 1.0, max_grad_norm=1.0).step()
+    assert [param.item() for param in params] == pytest.approx([-0.6, -0.8])
+
+
+@pytest.mark.parametrize("kind", ["Adagrad", "Lamb"])
+def test_a_step_past_two_to_the_31_needs_no_temporary(gpu, kind):
+    params = [torch.zeros(count, dtype=torch.bfloat16, device="cuda", requires_grad=True) for count in (2**31 + 1, 5)]
+    for param in params:
+        param.grad = torch.zeros_like(param)
+        param.grad[-1] = 1
+    optimizer = getattr(fl.optim, kind)(params, 0.5, max_grad_norm=10.0)
+    optimizer.step()
+    assert [(param[-2].item(), param[-1].item()) for param in params] == [(0, -0.5)] * 2
+    torch.cuda.reset_peak_memory_stats()
+    optimizer.step()
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < params[0].nbytes / 100

@@ -74,7 +74,7 @@ def _reduced(name: str, src: Any, by: By, out: Any, rounding: str) -> tuple[Any,
         out = _fitting(out, values)
     if name == "mean":
         return (_mean(src, by, out, rounding),)
-    positions = (by.reduce(f"arg{name}", src),) if name in ("min", "max") else ()
+    positions = [by.reduce(f"arg{name}", src)] if name in ("min", "max") else []
     if out is None:
         return values, *positions
     if name in ("sum", "prod"):

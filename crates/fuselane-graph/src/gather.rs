@@ -162,7 +162,7 @@ impl Graph {
     }
 
     /// For each element, the value of its segment.
-    pub(crate) fn to_elements(&mut self, values: NodeId, segments: Segments) -> Result<NodeId, Error> {
+    pub(crate) fn per_element(&mut self, values: NodeId, segments: Segments) -> Result<NodeId, Error> {
         let Segments { dim, size, origin, .. } = segments;
         let keys = self.along(segments.keys, self[values].shape.len(), dim)?;
         self.write(|term| {

@@ -57,7 +57,7 @@ impl<'g> Term<'g> {
     pub fn spread<'r>(self, rows: impl Into<Rows<'r>>) -> Self {
         match rows.into() {
             Rows::Dense(_) => self,
-            Rows::Segments(segments) => self.change(|graph, node| graph.to_elements(node, segments)),
+            Rows::Segments(segments) => self.change(|graph, node| graph.per_element(node, segments)),
         }
     }
 

@@ -11,10 +11,10 @@ impl Graph {
         for Segments { keys, offsets, size, order, .. } in groupings {
             let reductions =
                 self.ids().filter(|node| is_needed[node.index()]).filter_map(|node| match &self[node].source {
-                    Source::Reduce(own) if own.segments?.offsets == offsets => Some((node, own)),
+                    Source::Reduce(own) if own.segments?.offsets == offsets => Some((node, &**own)),
                     _ => None,
                 });
-            let is_plain_sum = |(node, own): (NodeId, &Box<crate::Reduction>)| {
+            let is_plain_sum = |(node, own): (NodeId, &crate::Reduction)| {
                 own.reducer == Reducer::Fold(Op::Add)
                     && self[node].count() == size
                     && self[node].dtype.kind() != Kind::Complex

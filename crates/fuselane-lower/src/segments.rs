@@ -197,11 +197,12 @@ impl<'b> Walker<'_, 'b> {
                 self.pass.preload(&[&*ahead]);
             }
             let all: Vec<_> = visits.iter().map(|&(place, is_live)| self.columns.at(segment, place, is_live)).collect();
-            self.pass.preload(&all.iter().map(|lanes| &**lanes).collect::<Vec<_>>());
-            let visit = |state: State<'b>, (number, lanes): (usize, &Box<dyn Lanes<'b> + '_>)| {
-                kept_if(visits[number].1, self.pass.visit(&**lanes, Some(number), &state), state)
+            let all: Vec<_> = all.iter().map(|lanes| &**lanes).collect();
+            self.pass.preload(&all);
+            let visit = |state: State<'b>, (number, lanes): (usize, &dyn Lanes<'b>)| {
+                kept_if(visits[number].1, self.pass.visit(lanes, Some(number), &state), state)
             };
-            all.iter().enumerate().fold(state, visit)
+            all.into_iter().enumerate().fold(state, visit)
         })
     }
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from .. import _native
 from .._errors import DeviceError, ShapeError
@@ -16,6 +17,7 @@ from .._libraries.torch import device_of
 from ._sharding import add_across_processes, is_distributed, local_part, shardings
 
 Group = dict[str, Any]
+_is_profiling = torch._C._autograd._profiler_enabled
 STATE_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -162,8 +164,21 @@ class Fused(torch.optim.Optimizer):
             self._complete_states(lambda param: param.grad is not None)
             step = self._collector.collect(groups, self.state)
         assert step is not None
-        for group in step.sparse_groups:
-            self._check_sparse(self.param_groups[group])
+        for number in step.sparse_groups:
+            self._check_sparse(self.param_groups[number])
+        return step
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """torch's wrapper takes as long as the step of a small net, so it runs only for hooks and the profiler."""
+        observed = torch.optim.Optimizer.profile_hook_step(func)
+
+        @functools.wraps(func)
+        def step(self: Fused, *arguments: Any, **keywords: Any) -> Any:
+            has_hooks = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+            is_observed = has_hooks or _global_optimizer_pre_hooks or _global_optimizer_post_hooks or _is_profiling()
+            return (observed if is_observed else func)(self, *arguments, **keywords)
+
         return step
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

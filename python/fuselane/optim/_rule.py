@@ -39,7 +39,7 @@ class Formula(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _rule(formula: Formula, maximizes: bool, rounds: bool) -> _native.Rule:
-    return _native.Rule(formula, formula.states, True, maximizes, rounds)
+    return _native.Rule(formula.__call__, formula.states, True, maximizes, rounds)
 
 
 class Custom(Fused):
@@ -87,9 +87,10 @@ class Custom(Fused):
 
 
 def rule(function: Callable[..., Any] | None = None, /, *, state: Sequence[str] = ()) -> Any:
-    """Makes an optimizer class of `function(param, grad, *states, **settings)`, which returns the new parameter and states.
+    """Makes an optimizer class of `function(param, grad, *states, **settings)`.
 
-    Each state starts as zeros. The settings are its keyword-only parameters, but for `step`, which counts from 1.
+    It returns the new parameter and states, which start as zeros. The settings are its keyword-only parameters, but
+    for `step`, which counts from 1.
     """
     if function is None:
         return functools.partial(rule, state=state)

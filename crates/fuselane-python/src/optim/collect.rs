@@ -31,6 +31,9 @@ pub struct Item {
     pub count: usize,
 }
 
+/// The program of each item on one device.
+pub type Programs = Rc<[Rc<UpdateProgram>]>;
+
 /// The layouts of a step, and what follows from them. It keeps no tensor alive.
 pub struct Known {
     pub rules: Vec<Py<Rule>>,
@@ -45,7 +48,7 @@ pub struct Known {
     owned: Vec<(usize, usize)>,
     /// Whether nothing overlaps; and whether that holds also if the gradients are written.
     pub is_disjoint: Cell<[bool; 2]>,
-    pub programs: RefCell<Vec<(Shape, Rc<[Rc<UpdateProgram>]>)>>,
+    pub programs: RefCell<Vec<(Shape, Programs)>>,
 }
 
 impl Known {

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use fuselane::DType;
-use fuselane::engine::{Batch, UpdateProgram};
+use fuselane::engine::Batch;
 use fuselane_graph::optimizer::{Method, Purpose, SUMS, Update};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use smallvec::SmallVec;
 
-use super::collect::{Item, Known};
+use super::collect::{Item, Known, Programs};
 use crate::errors::{DeviceError, from_engine, from_graph};
 use crate::gil::UnderGil;
 use crate::host::{Kind, Library, Memory, Place, memory_of};
@@ -102,8 +102,7 @@ impl Taken {
         Ok((shape, groups))
     }
 
-    /// The program of each item on a device.
-    fn programs(&self, py: Python<'_>, place: Place, shape: Shape) -> PyResult<Rc<[Rc<UpdateProgram>]>> {
+    fn programs(&self, py: Python<'_>, place: Place, shape: Shape) -> PyResult<Programs> {
         let known = &*self.known;
         if let Some((_, programs)) = known.programs.borrow().iter().find(|(other, _)| *other == shape) {
             return Ok(programs.clone());
