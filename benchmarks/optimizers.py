@@ -106,7 +106,7 @@ def measure(name: str, case: tuple[Any, ...], device: str, bytes_per_second: flo
     sample.grad = gradients[0][-1].double() / (norm if clips else 1)
     theirs([sample], 1e-4, **settings).step()
     steps = {"ours": ours(params, 1e-4, **settings, max_grad_norm=1.0 if clips else None).step}
-    trainer.seconds(steps["ours"], 1)
+    trainer.host_seconds(steps["ours"])
     check(params[-1].detach(), sample.detach(), dtype)
 
     def clipped(step: Callable[[], Any]) -> Callable[[], Any]:

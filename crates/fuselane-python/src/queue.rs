@@ -1,9 +1,10 @@
 //! `foreach`: while it runs, the steps of sealed calls wait in a queue, so that all can share launches.
 
+use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use fuselane::engine::{Batch, Context, Stream};
+use fuselane::engine::{Batch, Context, Program, Stream};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 
@@ -52,7 +53,11 @@ pub fn drain(py: Python<'_>) -> PyResult<()> {
 
 /// # Safety
 /// As for [`Batch::run`], with arrays on `place`.
-pub unsafe fn run_batch(py: Python<'_>, place: Place, batch: &mut Batch<'_>) -> PyResult<()> {
+pub unsafe fn run_batch(
+    py: Python<'_>,
+    place: Place,
+    batch: &mut Batch<impl Borrow<Program> + Send + Sync>,
+) -> PyResult<()> {
     let (library, bytes) = (Library::get(py, place.kind)?, batch.scratch_bytes());
     let memory = (bytes > 0).then(|| scratch_allocator(py, library, place, bytes)?.allocate(py)).transpose()?;
     let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;

@@ -206,7 +206,8 @@ class Fused(torch.optim.Optimizer):
 
         def summed(purpose: str) -> Tensor:
             params = step.params
-            parts = [torch.zeros(len(params), 2, dtype=torch.float64, device=device_of(gpu)) for gpu in devices]
+            make = torch.zeros if len(devices) > 1 else torch.empty
+            parts = [make(len(params), 2, dtype=torch.float64, device=device_of(gpu)) for gpu in devices]
             step.run(purpose, shared(parts))
             sums = functools.reduce(lambda sums, part: sums + part.to(sums.device), parts)
             add_across_processes(sums, shardings(params))

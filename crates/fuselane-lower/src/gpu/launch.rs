@@ -232,10 +232,7 @@ fn vector_lanes(domain: &Domain, run: usize, ignored: &[usize]) -> usize {
     let is_gathered = |walk: &Walk| !walk.indexed.is_empty() && walk.strides[run] != 0;
     let has_index =
         domain.segment_dim.is_none() || domain.operands.iter().filter(|walk| !walk.indexed.is_empty()).count() > 1;
-    let doubles = std::env::var("NARROW").is_err()
-        && has_index
-        && domain.extents[run].is_multiple_of(8 * lanes)
-        && domain.operands.iter().any(is_gathered);
+    let doubles = has_index && domain.extents[run].is_multiple_of(8 * lanes) && domain.operands.iter().any(is_gathered);
     (lanes << usize::from(doubles)).min(MOST_LANES)
 }
 

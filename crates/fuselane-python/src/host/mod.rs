@@ -167,9 +167,12 @@ impl Library {
     /// The library whose exact array type `object` has, among those in use so far.
     #[inline]
     pub fn known_for(object: &Bound<'_, PyAny>) -> Option<&'static Self> {
-        let ty = object.get_type_ptr().cast::<ffi::PyObject>();
-        let mut loaded = LIBRARIES.iter().filter_map(|library| library.get(object.py()));
-        loaded.find(|library| library.types.iter().any(|known| known.as_ptr() == ty))
+        LIBRARIES.iter().filter_map(|library| library.get(object.py())).find(|library| library.has_type_of(object))
+    }
+
+    #[inline]
+    pub fn has_type_of(&self, object: &Bound<'_, PyAny>) -> bool {
+        self.types.iter().any(|known| known.as_ptr() == object.get_type_ptr().cast::<ffi::PyObject>())
     }
 
     /// As `known_for`, but also for the first array of a library.
@@ -262,17 +265,9 @@ impl Library {
         }
     }
 
-    /// The address of a tensor, whatever its storage holds.
-    ///
-    /// # Safety
-    /// `tensor` must have one of the library's exact types.
-    #[inline]
-    pub unsafe fn address(&self, tensor: &Bound<'_, PyAny>) -> Option<usize> {
-        match &self.reader {
-            // SAFETY: the caller vouches for the type.
-            Reader::Torch(exchange) => unsafe { exchange.address(tensor).ok() },
-            _ => tensor.call_method0(intern!(tensor.py(), "data_ptr")).ok()?.extract().ok(),
-        }
+    /// torch's quick way to read tensors, if it has one.
+    pub fn exchange(&self) -> Option<&torch::Exchange> {
+        if let Reader::Torch(exchange) = &self.reader { Some(exchange) } else { None }
     }
 
     /// The caller's current stream on a GPU.

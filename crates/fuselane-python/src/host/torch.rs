@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use dlpark::ffi::{DLDeviceType, DLPackExchangeAPI, DLTensor};
 use fuselane::DType;
 use fuselane::engine::Stream;
+use fuselane_graph::Layout;
 use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyCapsule};
 use pyo3::{ffi, intern};
@@ -52,6 +53,29 @@ impl NativeMethod {
 unsafe impl Send for Exchange {}
 // SAFETY: as above.
 unsafe impl Sync for Exchange {}
+
+#[inline]
+fn dtype_of(view: &DLTensor) -> Option<DType> {
+    Some(match (view.dtype.code.0, view.dtype.bits) {
+        (2, 32) => DType::Float32,
+        (4, 16) => DType::BFloat16,
+        (2, 16) => DType::Float16,
+        (2, 64) => DType::Float64,
+        (0, 32) => DType::Int32,
+        (0, 64) => DType::Int64,
+        (0, 8) => DType::Int8,
+        (0, 16) => DType::Int16,
+        (1, 8) => DType::UInt8,
+        (1, 16) => DType::UInt16,
+        (1, 32) => DType::UInt32,
+        (1, 64) => DType::UInt64,
+        (5, 32) => DType::Complex32,
+        (5, 64) => DType::Complex64,
+        (5, 128) => DType::Complex128,
+        (6, 8) => DType::Bool,
+        _ => return None,
+    })
+}
 
 impl Exchange {
     /// `None` for a torch without the table.
@@ -122,6 +146,42 @@ impl Exchange {
         Ok(unsafe { self.address.call(tensor) }?.extract::<i64>()? as usize)
     }
 
+    /// The tensor's address, whatever its storage holds, if it has this layout and is on this device.
+    ///
+    /// # Safety
+    /// `tensor` must be a `torch.Tensor`.
+    #[inline]
+    pub unsafe fn address_if_like(
+        &self,
+        tensor: &Bound<'_, PyAny>,
+        layout: &Layout,
+        gpu: Option<u16>,
+    ) -> Option<usize> {
+        // SAFETY: the caller vouches for the type.
+        let (view, own_gpu) = unsafe { self.view(tensor) }?;
+        let matches = |(dim, (&size, &stride)): (usize, (&usize, &isize))| {
+            // SAFETY: both arrays have an entry for each dimension, and the ranks are equal.
+            let (own_size, own_stride) = unsafe { (*view.shape.add(dim), *view.strides.add(dim) as isize) };
+            own_size as usize == size && (size < 2 || own_stride.wrapping_mul(layout.dtype.size() as isize) == stride)
+        };
+        let is_like = (dtype_of(&view), view.ndim as usize, own_gpu) == (Some(layout.dtype), layout.shape.len(), gpu)
+            && layout.shape.iter().zip(&layout.strides).enumerate().all(matches);
+        is_like.then_some(view.data as usize + view.byte_offset as usize)
+    }
+
+    /// Whether a negation or conjugation is pending, of which DLPack says nothing.
+    ///
+    /// # Safety
+    /// `tensor` must be a `torch.Tensor`.
+    #[inline]
+    pub unsafe fn is_lazy(&self, tensor: &Bound<'_, PyAny>, dtype: DType) -> PyResult<bool> {
+        // SAFETY: the caller vouches for the type.
+        unsafe {
+            Ok(self.is_neg.call(tensor)?.is_truthy()?
+                || (dtype.part() != dtype && self.is_conj.call(tensor)?.is_truthy()?))
+        }
+    }
+
     /// # Safety
     /// `tensor` must be a `torch.Tensor`.
     #[inline(always)]
@@ -133,25 +193,7 @@ impl Exchange {
         let py = tensor.py();
         // SAFETY: the caller vouches for the type.
         let Some((view, gpu)) = (unsafe { self.view(tensor) }) else { return Ok(None) };
-        let dtype = match (view.dtype.code.0, view.dtype.bits) {
-            (2, 32) => DType::Float32,
-            (4, 16) => DType::BFloat16,
-            (2, 16) => DType::Float16,
-            (2, 64) => DType::Float64,
-            (0, 32) => DType::Int32,
-            (0, 64) => DType::Int64,
-            (0, 8) => DType::Int8,
-            (0, 16) => DType::Int16,
-            (1, 8) => DType::UInt8,
-            (1, 16) => DType::UInt16,
-            (1, 32) => DType::UInt32,
-            (1, 64) => DType::UInt64,
-            (5, 32) => DType::Complex32,
-            (5, 64) => DType::Complex64,
-            (5, 128) => DType::Complex128,
-            (6, 8) => DType::Bool,
-            _ => return Ok(None),
-        };
+        let Some(dtype) = dtype_of(&view) else { return Ok(None) };
         // torch has no negative strides, so the last element is the highest.
         let (mut bytes, mut is_empty) = (dtype.size(), false);
         for dim in 0..view.ndim as usize {
@@ -164,12 +206,10 @@ impl Exchange {
         }
         let address = view.data as usize + view.byte_offset as usize;
 
-        // DLPack says nothing of a lazy negation or conjugation, or a storage that was freed or never existed.
+        // DLPack says nothing of a storage that was freed or never existed.
         // SAFETY: the caller vouches for the type.
         let is_plain = unsafe {
-            !(self.is_neg.call(tensor)?.is_truthy()?
-                || (dtype.part() != dtype && self.is_conj.call(tensor)?.is_truthy()?))
-                && (is_empty || self.is_backed(tensor, address, bytes).unwrap_or(false))
+            !self.is_lazy(tensor, dtype)? && (is_empty || self.is_backed(tensor, address, bytes).unwrap_or(false))
         };
         if !is_plain {
             return Ok(None);

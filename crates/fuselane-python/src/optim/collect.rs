@@ -1,17 +1,16 @@
-//! Finds the tensors of a step. Most steps are like the one before, and one check of torch's tells that.
+//! Finds the tensors of a step. Most steps are like the one before, which is quick to check.
 
 use std::cell::{Cell, RefCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use fuselane::engine::UpdateProgram;
 use fuselane_graph::Layout;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{ffi, intern};
 
 use super::Rule;
-use super::run::{Shape, Step, Taken};
+use super::run::{Prepared, Step, Taken};
 use crate::errors::DeviceError;
 use crate::gil::UnderGil;
 use crate::host::{Kind, Library, Memory, Place};
@@ -31,16 +30,15 @@ pub struct Item {
     pub count: usize,
 }
 
-/// The program of each item on one device.
-pub type Programs = Rc<[Rc<UpdateProgram>]>;
-
 /// The layouts of a step, and what follows from them. It keeps no tensor alive.
 pub struct Known {
     pub rules: Vec<Py<Rule>>,
     pub items: Vec<Item>,
     pub places: Vec<Place>,
     pub layouts: Vec<Layout>,
-    /// Checks that other tensors have these layouts.
+    /// Kernels can use all its tensors as they are.
+    is_as_given: bool,
+    /// For a torch without the exchange table, checks that other tensors have these layouts.
     guard: Option<Py<PyAny>>,
     /// Where the tensors last were, each with all its bytes in its storage.
     pub addresses: RefCell<Vec<usize>>,
@@ -48,30 +46,45 @@ pub struct Known {
     owned: Vec<(usize, usize)>,
     /// Whether nothing overlaps; and whether that holds also if the gradients are written.
     pub is_disjoint: Cell<[bool; 2]>,
-    pub programs: RefCell<Vec<(Shape, Programs)>>,
+    pub prepared: RefCell<Vec<Prepared>>,
 }
 
 impl Known {
-    /// Takes the addresses of tensors that have the known layouts. Only gradients may have moved.
-    fn follows(&self, torch: &Library, tensors: &[Object<'_>]) -> bool {
+    /// Takes the addresses of the tensors, if they have the known layouts and only gradients have moved.
+    fn follows(&self, py: Python<'_>, torch: &Library, tensors: &[Object<'_>]) -> PyResult<bool> {
+        if let Some(guard) = &self.guard
+            && !guard.bind(py).call1(PyTuple::new(py, tensors)?)?.is_truthy()?
+        {
+            return Ok(false);
+        }
         let mut addresses = self.addresses.borrow_mut();
-        for &Item { first, count, .. } in &self.items {
+        for (&Item { first, count, .. }, device) in self.items.iter().zip(&self.places) {
             for place in first..first + count {
-                // SAFETY: the guard has checked the type.
-                if unsafe { torch.address(&tensors[place]) } == Some(addresses[place]) {
+                let (tensor, layout, is_gradient) = (&tensors[place], &self.layouts[place], place == first + 1);
+                let address = match torch.exchange() {
+                    // SAFETY: `find` has checked the type.
+                    Some(exchange) => unsafe {
+                        let may_be_lazy = is_gradient || layout.dtype.part() != layout.dtype;
+                        let is_lazy = may_be_lazy && exchange.is_lazy(tensor, layout.dtype)?;
+                        exchange.address_if_like(tensor, layout, device.gpu).filter(|_| !is_lazy)
+                    },
+                    None => Some(tensor.call_method0(intern!(py, "data_ptr"))?.extract()?),
+                };
+                if address == Some(addresses[place]) {
                     continue;
                 }
-                let bytes = self.layouts[place].span().len();
+                let bytes = layout.span().len();
                 // SAFETY: as above.
-                let moved = (place == first + 1).then(|| unsafe { torch.backed_address(&tensors[place], bytes) });
-                let Some(Some(address)) = moved else { return false };
+                let moved =
+                    address.filter(|_| is_gradient).and_then(|_| unsafe { torch.backed_address(tensor, bytes) });
+                let Some(address) = moved else { return Ok(false) };
                 let next = self.owned.get(self.owned.partition_point(|&(_, end)| end <= address));
                 let is_clear = next.is_none_or(|&(start, _)| address + bytes <= start);
                 self.is_disjoint.set([self.is_disjoint.get()[0] && is_clear, false]);
                 addresses[place] = address;
             }
         }
-        true
+        Ok(true)
     }
 }
 
@@ -115,6 +128,7 @@ struct Found<'py> {
 impl Collector {
     /// `None` if a state lacks something.
     fn find<'py>(&self, groups: &[Group<'py>], state: &Bound<'py, PyDict>) -> PyResult<Option<Found<'py>>> {
+        let torch = Library::get(state.py(), Kind::Torch)?;
         let (py, mut found, mut states) = (state.py(), Found::default(), States { dict: state, position: 0 });
         let params = groups
             .iter()
@@ -133,7 +147,7 @@ impl Collector {
                     _ => return Ok(None),
                 }
             }
-            for tensor in found.tensors[first..].iter_mut().filter(|tensor| Library::known_for(tensor).is_none()) {
+            for tensor in found.tensors[first..].iter_mut().filter(|tensor| !torch.has_type_of(tensor)) {
                 *tensor = self.plain.bind(py).call1((&*tensor, &param))?;
             }
             found.items.push(Item { group, number, first, count: found.tensors.len() - first });
@@ -177,7 +191,7 @@ impl Collector {
             .map(|place| (memories[place].address, memories[place].address + memories[place].layout.span().len()))
             .collect();
         owned.sort_unstable();
-        let guard = found.tensors.first().filter(|_| is_as_given).map(|first| {
+        let guard = found.tensors.first().filter(|_| is_as_given && torch.exchange().is_none()).map(|first| {
             torch
                 .adapter
                 .bind(first.py())
@@ -187,12 +201,13 @@ impl Collector {
             rules: groups.iter().map(|(rule, ..)| rule.clone().unbind()).collect(),
             items: found.items.clone(),
             places,
+            is_as_given,
             guard: guard.transpose()?.map(Bound::unbind),
             addresses: RefCell::new(memories.iter().map(|memory| memory.address).collect()),
             layouts: memories.into_iter().map(|memory| memory.layout).collect(),
             owned,
             is_disjoint: Cell::default(),
-            programs: RefCell::default(),
+            prepared: RefCell::default(),
         }))
     }
 
@@ -203,11 +218,10 @@ impl Collector {
         py: Python<'py>,
     ) -> PyResult<Option<Rc<Known>>> {
         let (torch, known) = (Library::get(py, Kind::Torch)?, self.known.borrow().clone());
-        if let Some(known @ Known { guard: Some(guard), .. }) = known.as_deref()
+        if let Some(known @ Known { is_as_given: true, .. }) = known.as_deref()
             && known.items == found.items
             && known.rules.iter().map(Py::as_ptr).eq(groups.iter().map(|(rule, ..)| rule.as_ptr()))
-            && guard.bind(py).call1(PyTuple::new(py, &found.tensors)?)?.is_truthy()?
-            && known.follows(torch, &found.tensors)
+            && known.follows(py, torch, &found.tensors)?
         {
             return Ok(self.known.borrow().clone());
         }

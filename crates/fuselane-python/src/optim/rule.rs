@@ -1,7 +1,7 @@
 //! An update rule with its choices, and its programs.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use fuselane::Backend;
 use fuselane::engine::UpdateProgram;
@@ -27,7 +27,7 @@ enum Formula {
     Traced(Py<PyAny>),
 }
 
-type Programs = FxHashMap<(Update, Backend), Rc<UpdateProgram>>;
+type Programs = FxHashMap<(Update, Backend), Arc<UpdateProgram>>;
 
 /// All that a group's programs depend on, but for its arrays.
 #[pyclass(frozen, module = "fuselane._native")]
@@ -107,7 +107,7 @@ pub fn check_setting(name: &str, value: f64) -> PyResult<()> {
 }
 
 impl Rule {
-    pub fn program(&self, py: Python<'_>, update: Update, place: Place) -> PyResult<Rc<UpdateProgram>> {
+    pub fn program(&self, py: Python<'_>, update: Update, place: Place) -> PyResult<Arc<UpdateProgram>> {
         let key @ (update, backend) = &(update, place.backend()?);
         if let Some(program) = self.programs.borrow().get(key) {
             return Ok(program.clone());
@@ -116,7 +116,7 @@ impl Rule {
             Formula::BuiltIn(method) => update.outline(*method).map_err(from_graph)?,
             Formula::Traced(function) => trace(function.bind(py), update, place)?,
         };
-        let program = Rc::new(UpdateProgram::new(*backend, outline).map_err(from_engine)?);
+        let program = Arc::new(UpdateProgram::new(*backend, outline).map_err(from_engine)?);
         let mut programs = self.programs.borrow_mut();
         if programs.len() >= MOST_PROGRAMS {
             programs.clear();

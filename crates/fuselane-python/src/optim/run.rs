@@ -1,16 +1,16 @@
 //! Runs the programs of a step, in a batch for each device.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use fuselane::DType;
-use fuselane::engine::Batch;
+use fuselane::engine::{Batch, UpdateProgram};
 use fuselane_graph::optimizer::{Method, Purpose, SUMS, Update};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use smallvec::SmallVec;
 
-use super::collect::{Item, Known, Programs};
+use super::collect::{Item, Known};
 use crate::errors::{DeviceError, from_engine, from_graph};
 use crate::gil::UnderGil;
 use crate::host::{Kind, Library, Memory, Place, memory_of};
@@ -33,13 +33,20 @@ pub struct Step(pub UnderGil<Taken>);
 
 /// What a run's programs depend on, beside the known layouts.
 #[derive(PartialEq)]
-pub struct Shape {
+struct Shape {
     purpose: Purpose,
     backend: u64,
     /// The scale, `found_inf` and the squares.
     shared: [Option<DType>; 3],
     /// For each group, the types of the settings that are tensors, and whether it clips.
     groups: Vec<(Vec<Option<DType>>, bool)>,
+}
+
+/// The runs on one device. Later steps of that shape only change their addresses and numbers.
+pub struct Prepared {
+    shape: Shape,
+    programs: Vec<Arc<UpdateProgram>>,
+    batch: Option<Batch<Arc<UpdateProgram>>>,
 }
 
 /// The numbers of a group, and the addresses of the tensors that its parameters share, in the order of the slots.
@@ -102,10 +109,12 @@ impl Taken {
         Ok((shape, groups))
     }
 
-    fn programs(&self, py: Python<'_>, place: Place, shape: Shape) -> PyResult<Programs> {
+    /// It is taken out of those that are known, if it is among them.
+    fn prepared(&self, py: Python<'_>, place: Place, shape: Shape) -> PyResult<Prepared> {
         let known = &*self.known;
-        if let Some((_, programs)) = known.programs.borrow().iter().find(|(other, _)| *other == shape) {
-            return Ok(programs.clone());
+        let found = known.prepared.borrow().iter().position(|other| other.shape == shape);
+        if let Some(found) = found {
+            return Ok(known.prepared.borrow_mut().swap_remove(found));
         }
         let program = |(_, &Item { group, first, count, .. }): (usize, &Item)| {
             let (rule, (settings, clips), [scale, found_inf, squares]) =
@@ -132,11 +141,8 @@ impl Taken {
             };
             rule.program(py, update, place)
         };
-        let programs: Rc<[_]> = self.items_on(place).map(program).collect::<PyResult<_>>()?;
-        let mut all = known.programs.borrow_mut();
-        all.truncate(MOST_SHAPES);
-        all.push((shape, programs.clone()));
-        Ok(programs)
+        let programs = self.items_on(place).map(program).collect::<PyResult<_>>()?;
+        Ok(Prepared { shape, programs, batch: None })
     }
 }
 
@@ -190,25 +196,31 @@ impl Step {
             if sums.is_none() && purpose != Purpose::Step {
                 return Err(DeviceError::new_err("there is no room for the sums"));
             }
-            runs.push((place, taken.programs(py, place, shape)?, groups, sums.map_or(0, |sums| sums.address)));
+            runs.push((place, taken.prepared(py, place, shape)?, groups, sums.map_or(0, |sums| sums.address)));
         }
         let is_scaled = shared.iter().any(|given| given[0].is_some());
-        let (addresses, mut are_disjoint) = (known.addresses.borrow().clone(), true);
-        let writes = matches!(purpose, Purpose::Step | Purpose::StepFromSums);
-        for (place, programs, groups, sums) in &runs {
-            // The sums are all that the other purposes write.
-            let mut batch = Batch::new(programs.len(), !writes || known.is_disjoint.get()[usize::from(is_scaled)]);
-            for ((row, item), program) in taken.items_on(*place).zip(programs.iter()) {
-                let mut slots = SmallVec::<[usize; 16]>::from_slice(&addresses[item.first..item.first + item.count]);
-                slots.extend_from_slice(&groups[item.group].addresses);
-                slots.extend((0..SUMS).map(|sum| sums + 8 * (SUMS * row + sum)));
-                program
-                    .join(&mut batch, &slots, &groups[item.group].numbers, (settings[item.group].1, item.number))
-                    .map_err(from_engine)?;
+        let (writes, mut are_disjoint) = (matches!(purpose, Purpose::Step | Purpose::StepFromSums), true);
+        // The sums are all that the other purposes write.
+        let is_disjoint = !writes || known.is_disjoint.get()[usize::from(is_scaled)];
+        for (place, mut prepared, groups, sums) in runs {
+            let kept = prepared.batch.take().filter(|batch| is_disjoint && batch.is_disjoint());
+            let mut batch = kept.unwrap_or_else(|| Batch::new(prepared.programs.len(), is_disjoint));
+            for (run, ((row, item), program)) in taken.items_on(place).zip(&prepared.programs).enumerate() {
+                let (addresses, shared) = (known.addresses.borrow(), &groups[item.group]);
+                let slot = |slot: usize| match slot.checked_sub(item.count) {
+                    None => addresses[item.first + slot],
+                    Some(later) if later < shared.addresses.len() => shared.addresses[later],
+                    Some(later) => sums + 8 * (SUMS * row + later - shared.addresses.len()),
+                };
+                let seed = (settings[item.group].1, item.number);
+                program.enter(&mut batch, run, slot, &shared.numbers, seed).map_err(from_engine)?;
             }
             // SAFETY: the step and `shared` keep the tensors alive, which have the layouts of the programs.
-            unsafe { run_batch(py, *place, &mut batch)? };
+            unsafe { run_batch(py, place, &mut batch)? };
             are_disjoint &= batch.is_disjoint();
+            let mut all = known.prepared.borrow_mut();
+            all.truncate(MOST_SHAPES);
+            all.push(Prepared { batch: Some(batch), ..prepared });
         }
         if writes {
             known.is_disjoint.set([are_disjoint, are_disjoint && is_scaled]);

@@ -14,13 +14,11 @@ use super::kernel::{Scalars, address};
 use super::threads::with_ieee_arithmetic;
 use crate::{Backend, Error, Result};
 
-const VECTOR_ALIGNMENT: usize = 16;
-/// The argument words of a batch. All are copied at each launch, so a small one takes fewer.
-const BATCH_WORDS: [usize; 2] = [512, MAX_ARGUMENT_WORDS];
+pub const VECTOR_ALIGNMENT: usize = 16;
 
-type Key = (Vec<(Formula, Class)>, Backend);
+pub type Key = (Vec<(Formula, Class)>, Backend);
 /// The code, and the piece and meaning of each of its argument words.
-type Compiled = (Code, Words);
+pub type Compiled = (Code, Words);
 
 /// Loaded modules are never unloaded, so forgetting them would free nothing.
 static KERNELS: KernelCache<Key, Compiled> = KernelCache::new(usize::MAX);
@@ -88,84 +86,21 @@ fn compile((pieces, backend): &Key) -> Result<Compiled> {
 
 /// The launch for one assumption about the addresses.
 pub struct Variant {
-    key: Key,
-    code: Arc<Compiled>,
-    groups: u32,
+    pub(super) key: Key,
+    pub(super) code: Arc<Compiled>,
+    pub(super) groups: u32,
     template: Vec<u64>,
     /// Its code in a batch, with few argument words and with the most.
-    batched: [OnceLock<Arc<Compiled>>; 2],
+    pub(super) batched: [OnceLock<Arc<Compiled>>; 2],
     /// The values of those words that the domain determines.
-    batched_template: OnceLock<Vec<u64>>,
-    launches: Vec<Launch>,
+    pub(super) batched_template: OnceLock<Vec<u64>>,
+    pub(super) launches: Vec<Launch>,
 }
 
 impl Variant {
-    fn batched(&self, size: usize) -> Result<&Compiled> {
-        static KERNELS: KernelCache<(Key, usize), Compiled> = KernelCache::new(usize::MAX);
-        if let Some(code) = self.batched[size].get() {
-            return Ok(code);
-        }
-        let code = KERNELS.get(&(self.key.clone(), size), || {
-            let (kernel, words) = gpu::batch_kernel(&self.key.0[0], BATCH_WORDS[size]);
-            Ok((Code::new(&kernel.verified(), self.key.1)?, words))
-        })?;
-        Ok(self.batched[size].get_or_init(|| code))
-    }
-
     /// Variants with the same number can share a launch.
     pub fn class_number(&self) -> usize {
         Arc::as_ptr(&self.code) as usize
-    }
-}
-
-/// One launch of a batch, ready to be queued.
-pub struct Table<'a> {
-    code: &'a Code,
-    groups: u32,
-    group_size: u32,
-    words: Vec<u64>,
-}
-
-/// A launch of one stage, its variant, and its arrays and numbers.
-pub type Member<'a> = (&'a GpuLaunch, &'a Variant, &'a [usize], Scalars<'a>);
-
-impl<'a> Table<'a> {
-    /// For as many of `members`, which have one class, as fit. It leaves the others.
-    pub fn new(members: &mut &[Member<'a>]) -> Result<Self> {
-        let first = members[0].1;
-        // A launch alone has one word fewer, and a batch has one more for each item.
-        let size = usize::from(2 + members.len() * (first.code.1.len() + 2) > BATCH_WORDS[0]);
-        let (code, meanings) = first.batched(size)?;
-        let taken;
-        (taken, *members) = members.split_at(members.len().min((BATCH_WORDS[size] - 2) / (meanings.len() + 1)).max(1));
-        let (mut words, mut groups) = (Vec::with_capacity(BATCH_WORDS[size]), 0);
-        words.extend([taken.len(), meanings.len()].map(|count| count as u64));
-        for (_, variant, ..) in taken {
-            words.push(groups as u64);
-            groups += (variant.groups as usize).div_ceil(gpu::BATCH_TURNS);
-        }
-        for &(launch, variant, arrays, scalars) in taken {
-            let template = variant
-                .batched_template
-                .get_or_init(|| meanings.iter().map(|&(_, word)| variant.launches[0].word(word)).collect());
-            words.extend(launch.words(meanings, template, arrays, scalars));
-        }
-        if words.len() > BATCH_WORDS[size] {
-            return Err(Error::Limit {
-                what: "addresses, strides and scalars",
-                found: words.len(),
-                limit: BATCH_WORDS[size],
-            });
-        }
-        words.resize(BATCH_WORDS[size], 0);
-        Ok(Self { code, groups: group_count(groups)?, group_size: first.key.0[0].1.group_size(), words })
-    }
-
-    /// # Safety
-    /// The members' arrays must be valid until the kernel has run, and none may write what another uses.
-    pub unsafe fn launch(&self, stream: Stream) -> Result<()> {
-        // SAFETY: the words describe the members' operands, and the schedule stays within them.
-        unsafe { self.code.launch(self.groups, self.group_size, &self.words, stream) }
     }
 }
 
@@ -245,26 +180,16 @@ impl GpuLaunch {
         Ok([schedule, kernel.to_string(), fuselane_cuda::emit(&kernel, architecture)])
     }
 
-    #[inline]
-    fn words(
-        &self,
-        meanings: &[(usize, Word)],
-        template: &[u64],
-        arrays: &[usize],
-        scalars: Scalars<'_>,
-    ) -> impl Iterator<Item = u64> {
-        meanings.iter().zip(template).map(move |(&(piece, meaning), &known)| match meaning {
-            Word::Address(operand) => address(&self.stages[piece].domain.operands[operand], arrays) as u64,
-            Word::Scalar(number) => scalars.word(self.stages[piece].scalars[number]),
-            _ => known,
-        })
-    }
-
     /// # Safety
     /// The arrays must be valid at these addresses until the kernel has run.
     pub unsafe fn run(&self, arrays: &[usize], scalars: Scalars<'_>, stream: Stream) -> Result<()> {
         let Variant { key, code, groups, template, .. } = self.prepare(arrays)?;
-        let words: SmallVec<[u64; 32]> = self.words(&code.1, template, arrays, scalars).collect();
+        let word = |(&(piece, meaning), &known): (&(usize, Word), &u64)| match meaning {
+            Word::Address(operand) => address(&self.stages[piece].domain.operands[operand], arrays) as u64,
+            Word::Scalar(number) => scalars.word(self.stages[piece].scalars[number]),
+            _ => known,
+        };
+        let words: SmallVec<[u64; 32]> = code.1.iter().zip(template).map(word).collect();
         // SAFETY: the words describe the caller's operands, and the schedule stays within them.
         unsafe { code.0.launch(*groups, key.0[0].1.group_size(), &words, stream) }
     }

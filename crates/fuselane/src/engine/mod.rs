@@ -8,6 +8,7 @@ mod cpu;
 mod faults;
 mod gpu;
 mod gpu_sorting;
+mod gpu_table;
 #[cfg(target_arch = "x86_64")]
 mod interleave;
 mod kernel;

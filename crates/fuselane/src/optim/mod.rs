@@ -187,7 +187,8 @@ impl<R: Rule> Optimizer<R> {
         for &purpose in purposes {
             let mut batch = Batch::new(arrays.len(), false);
             for (_, program, slots, number) in runs.iter().filter(|run| run.0 == purpose) {
-                program.join(&mut batch, slots, numbers, (self.stochastic_rounding.unwrap_or(0), *number))?;
+                let seed = (self.stochastic_rounding.unwrap_or(0), *number);
+                program.enter(&mut batch, *number, |slot| slots[slot], numbers, seed)?;
             }
             let memory = Storage::scratch(backend, batch.scratch_bytes())?;
             let context =
