@@ -1,6 +1,7 @@
 """Wall time of whole calls, and the machine's limits."""
 
 import functools
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -78,3 +79,12 @@ def first_touch(size: int) -> float:
     touched = torch.zeros(shape, dtype=torch.uint8)
     times = compare({"fresh": lambda: touch(torch.empty_like(touched)), "touched": lambda: touch(touched)})
     return max(0.0, times["fresh"] - times["touched"])
+
+
+def peak_bytes(call: Callable[[], Any], device: str) -> int:
+    """The most that torch's allocator holds for a call."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = [own.nbytes() for own in events if (own.name(), own.device_type().name.lower()) == ("[memory]", device)]
+    return max(itertools.accumulate(changes, initial=0))

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import fuselane as fl
-import pytest
 import torch
 from fuselane import _native
 
@@ -130,10 +129,3 @@ def ulps(actual, exact, scale=None):
     )
     agrees = (actual.isnan() & exact.isnan()) | (actual.isinf() & (actual == exact.to(actual.dtype)))
     return torch.where(agrees, 0, error).nan_to_num(math.inf)
-
-
-def import_pyg():
-    """PyTorch Geometric 2.8 calls `torch.jit.script` as it loads, which newer torch lacks. Nothing here needs that."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.jit, "script", lambda function: function, raising=False)
-        return pytest.importorskip("torch_geometric")

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import import_pyg
+from zoo import import_pyg
 from torch.testing import assert_close
 
 pyg = import_pyg()

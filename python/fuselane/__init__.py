@@ -16,7 +16,8 @@ from ._errors import (
     ShapeError,
     TraceError,
 )
-from ._explain import Break, Explanation, Kernel
+from ._explain import Break, Explanation, Kernel, ModelExplanation
+from ._explain import explain_model as explain
 from ._foreach import foreach
 from ._fuse import FusedFunction, fuse
 from ._info import Backend, Info, Stats, info, stats
@@ -37,12 +38,14 @@ __all__ = [
     "GradientError",
     "Info",
     "Kernel",
+    "ModelExplanation",
     "OrderError",
     "OutputError",
     "Segments",
     "ShapeError",
     "Stats",
     "TraceError",
+    "explain",
     "foreach",
     "fuse",
     "info",

@@ -1,5 +1,6 @@
 """What a fused call does, for people to read."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from . import _native
@@ -71,21 +72,54 @@ class Explanation(NamedTuple):
         return "\n".join([*lines, "", self.graph, *map(str, self.kernels)])
 
 
-def explain(function: _native.Fused, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
-    events: list[tuple[str, Any]] = []
+class ModelExplanation(NamedTuple):
+    """`breaks` are the operations that are left to torch.
 
-    def of_kind(wanted: str) -> list[Any]:
-        return [event for kind, event in events if kind == wanted]
+    `bytes_saved` is how much more the fused operations would read and write if each ran alone.
+    """
 
-    try:
-        function._explain(events, arguments, keywords)
-    finally:
-        for array, before in reversed(of_kind("overwritten")):
+    kernels: tuple[Kernel, ...]
+    breaks: tuple[Break, ...]
+    bytes_moved: int
+    bytes_saved: int
+
+    def __str__(self) -> str:
+        lines = [f"kernels: {len(self.kernels)}, bytes moved: {self.bytes_moved}, bytes saved: {self.bytes_saved}"]
+        kernels = Counter(f"kernel {kernel.name}, shape {kernel.shape}" for kernel in self.kernels)
+        left = Counter(f"left to torch: {found}" for found in self.breaks)
+        return "\n".join([*lines, *(f"{count:4} x {line}" for line, count in (*kernels.items(), *left.items()))])
+
+
+class Events(list[tuple[str, Any]]):
+    """What happens in explained calls. At the end of a `with` block, what their kernels overwrote is put back."""
+
+    def of_kind(self, wanted: str) -> list[Any]:
+        return [event for kind, event in self if kind == wanted]
+
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(Kernel(*fields) for fields in self.of_kind("kernel"))
+
+    def __enter__(self) -> "Events":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for array, before in reversed(self.of_kind("overwritten")):
             adapter_of(array).restore(array, before)
-    breaks = tuple(of_kind("break"))
-    return Explanation(
-        graph="\n".join(of_kind("graph")),
-        kernels=tuple(Kernel(*fields) for fields in of_kind("kernel")),
-        breaks=breaks,
-        retraces="has a break" if breaks else of_kind("retraces")[0],
-    )
+
+
+def explain(function: _native.Fused, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
+    with Events() as events:
+        function._explain(events, arguments, keywords)
+    breaks = tuple(events.of_kind("break"))
+    retraces = "has a break" if breaks else events.of_kind("retraces")[0]
+    return Explanation("\n".join(events.of_kind("graph")), events.kernels(), breaks, retraces)
+
+
+def explain_model(model: Any, /, *inputs: Any, **keywords: Any) -> ModelExplanation:
+    """Runs a model as `torch.compile(model, backend="fuselane")` would, and describes what happens.
+
+    Results that require a gradient also get a backward pass, which changes no `grad`. What kernels overwrite is put back.
+    """
+    from ._compile import explained
+
+    return explained(model, inputs, keywords)

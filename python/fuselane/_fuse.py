@@ -26,11 +26,17 @@ class FusedFunction(_native.Fused, Generic[Result]):
     """A function whose array operations run as fused kernels. `fuse` makes it."""
 
     __module__ = "fuselane"
+    # What `torch.compile` traces in its place.
+    _inlined: Callable[..., Result]
+    _takes_out: bool
 
     def __new__(cls, function: Callable[..., Result], strict: bool = False) -> FusedFunction[Result]:
         is_operation = getattr(function, "__module__", None) == "fuselane" and isinstance(function, FunctionType)
-        fused = super().__new__(cls, function, strict, not _analysis.has_parameter(function, "out"), is_operation)
+        takes_out = not _analysis.has_parameter(function, "out")
+        fused = super().__new__(cls, function, strict, takes_out, is_operation)
         functools.update_wrapper(fused, function, updated=())
+        fused._inlined = function
+        fused._takes_out = takes_out
         return fused
 
     if TYPE_CHECKING:
@@ -43,7 +49,9 @@ class FusedFunction(_native.Fused, Generic[Result]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         is_method = instance is not None and hasattr(type(self.function), "__get__")
-        return _BoundFunction(self, instance) if is_method and not isinstance(self.function, MethodType) else self
+        if not is_method or isinstance(self.function, MethodType):
+            return self
+        return (functools.partial if _tracing.is_compiling() else _BoundFunction)(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # A decorated function has taken its original's name, and is found by that.
@@ -55,6 +63,18 @@ class FusedFunction(_native.Fused, Generic[Result]):
 
     def __repr__(self) -> str:
         return f"<fused {self.function!r}>"
+
+
+def _call(self: FusedFunction[Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """`torch.compile` can follow only a `__call__` that is written in Python."""
+    if not _tracing.is_compiling():
+        return _native.Fused.__call__(self, *arguments, **keywords)
+    out = keywords.pop("out", None) if self._takes_out else None
+    result = self._inlined(*arguments, **keywords)
+    return result if out is None else _tracing.copy_results(result, out)
+
+
+_native.show_method(FusedFunction, "__call__", _call)
 
 
 class _BoundFunction(functools.partial[Any]):

@@ -69,13 +69,22 @@ def _operation(name: str, spelling: Spelling, parameters: str) -> FusedFunction[
     operation.__name__ = operation.__qualname__ = name
     operation.__module__, operation.__doc__ = "fuselane", f"{name}({parameters}), as one kernel or as a part of one."
     fused = FusedFunction(operation)
+
+    def inlined(*arguments: Any, **keywords: Any) -> Any:
+        from ._libraries.dynamo import compiled_call
+
+        return compiled_call(name, fused, arguments, keywords)
+
+    fused._inlined = inlined
     PURE_IDS.update((id(operation), id(fused)))
     return fused
 
 
 def operation(form: Callable[..., Any]) -> FusedFunction[Any]:
     """A function on proxies as one that takes any arrays, alone or as a part of a fused function."""
-    return _operation(form.__name__.lstrip("_"), method(form), "...")
+    fused = _operation(form.__name__.lstrip("_"), method(form), "...")
+    vars(fused)["form"] = form
+    return fused
 
 
 def _all_operations() -> dict[str, FusedFunction[Any]]:

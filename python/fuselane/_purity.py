@@ -48,9 +48,14 @@ def is_array(value: Any) -> bool:
     return any(type(value) in adapter.ARRAY_TYPES for adapter in loaded_adapters())
 
 
+class Pure:
+    """The base of callable objects that never change, and whose result depends on their arguments alone."""
+
+
 def is_pure(value: Any) -> bool:
     """Whether it is vocabulary, or a function or type that is known to be pure."""
-    return id(value) in PURE_IDS or any(id(value) in adapter.PURE_IDS for adapter in loaded_adapters())
+    is_listed = id(value) in PURE_IDS or issubclass(type(value), Pure)
+    return is_listed or any(id(value) in adapter.PURE_IDS for adapter in loaded_adapters())
 
 
 def is_vocabulary(value: Any) -> bool:

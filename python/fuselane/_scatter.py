@@ -92,7 +92,7 @@ def _delivered(results: tuple[Any, ...], out: Any, has_positions: bool) -> Any:
 
 
 @operation
-def scatter(name: str, has_positions: bool, kind: str, src: Any, index: Any, dim: int, out: Any, size: int) -> Any:
+def scatter_by(name: str, has_positions: bool, kind: str, src: Any, index: Any, dim: int, out: Any, size: int) -> Any:
     src = proxy(src)
     if (name.endswith("softmax") or name == "logsumexp") and describe(src)[0] < FIRST_FLOAT:
         raise ValueError(f"scatter_{name} needs floating-point numbers, not {type_name(src)}")

@@ -9,11 +9,12 @@ from typing import Any
 from . import _native
 from ._errors import BoundsError, DimensionError, OrderError, ShapeError
 from ._forms import WHERE
-from ._native import indexed, peek
+from ._native import indexed
 from ._operations import ALL, operation
 from ._purity import PURE_IDS
 from ._rearranging import pad, shape_of, sliced
 from ._reductions import combined
+from ._tracing import is_compiling, peek
 
 
 def checked_dim(dim: Any, rank: int) -> int:
@@ -118,7 +119,7 @@ class Segments(tuple[Any, ...]):
         length = len(_vector(index, "an index"))
         size = size_for(index) if size is None else checked_size(size)
         # Asking a GPU would wait for it, and asking in a fused function would end its kernel.
-        can_ask = type(index) is not _native.Traced and str(index.device) == "cpu"
+        can_ask = type(index) is not _native.Traced and not is_compiling() and str(index.device) == "cpu"
         is_sorted = can_ask and bool(_is_sorted(index))
         plan = _prepare(index, "index", size, 0, length)
         return cls._make((plan, "prepared in order" if is_sorted else "prepared", length, None))

@@ -72,6 +72,20 @@ def python_asks_for_class() -> bool:
     return frame.f_lasti in _bytecode.class_queries(frame.f_code)
 
 
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller."""
+    if "torch" not in sys.modules:
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
+def peek(array: Any) -> Any:
+    """The number in an array of one element, for a result whose shape depends on it."""
+    return _native.peek(array) if type(array) is _native.Traced else array.item()
+
+
 def copy_results(result: Any, out: Any) -> Any:
     """`out=` for a call that torch runs unfused."""
     results, targets = (side if isinstance(side, tuple | list) else (side,) for side in (result, out))

@@ -5,18 +5,19 @@ from typing import Any
 import torch
 from torch_geometric.nn import aggr
 
-from ._operations import operation
-from ._scatter import By
+from ._fuse import fuse
+from ._scatter import scatter_by
 from ._segments import checked_dim
 
 # As in PyTorch Geometric, the values of a tie share the gradient.
 REDUCERS = {"sum": "sum", "add": "sum", "mean": "mean", "max": "amax", "min": "amin", "softmax": "softmax"}
 
 
-@operation
+@fuse
 def _aggregate(name: str, x: Any, array: Any, kind: str, size: int, dim: int, t: Any) -> Any:
-    by = By(array, dim, (kind, size))
-    return by.reduce("sum", x * by.reduce(name, x * t)) if name == "softmax" else by.reduce(name, x)
+    if name == "softmax":
+        x, name = x * scatter_by(name, False, kind, x * t, array, dim, None, size), "sum"
+    return scatter_by(name, False, kind, x, array, dim, None, size)
 
 
 class Aggregation(aggr.Aggregation):  # type: ignore[misc]

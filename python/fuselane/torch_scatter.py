@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _scatter
-from ._native import peek
 from ._operations import ALL
 from ._purity import PURE_IDS
 from ._segments import checked_dim, checked_size, size_for
+from ._tracing import peek
 
 # The release of the original whose interface this is. Other packages ask for it.
 __version__ = "2.1.2"
@@ -35,7 +35,7 @@ def _by_index(name: str, has_positions: bool, kind: str, src: Any, index: Any, d
     if out is not None:
         size = out.shape[checked_dim(dim, out.ndim)]
     size = size_for(index) if size is None else checked_size(size)
-    return _scatter.scatter(name, has_positions, kind, src, index, dim, out, size)
+    return _scatter.scatter_by(name, has_positions, kind, src, index, dim, out, size)
 
 
 def _reducer(reduce: str, names: tuple[str, ...] = ("sum", "add", "mean", "min", "max")) -> str:

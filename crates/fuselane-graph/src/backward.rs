@@ -72,6 +72,33 @@ impl Graph {
     ) -> Result<Vec<Option<NodeId>>, Error> {
         let mut is_active = Vec::new();
         self.spread_activity(&mut is_active, is_wanted);
+        let gradients = self.pull_back_all(seeds, &is_active, is_for_gpu)?;
+        Ok(self.inputs().iter().map(|input| gradients.get(input.index()).copied().flatten()).collect())
+    }
+
+    /// The gradient of the node `source`, given that of `result`.
+    pub fn gradient_of(
+        &mut self,
+        source: NodeId,
+        [result, seed]: [NodeId; 2],
+        is_for_gpu: bool,
+    ) -> Result<NodeId, Error> {
+        let mut is_active: Vec<bool> = Vec::new();
+        for node in self.ids() {
+            is_active.push(node == source || self.channels(node).iter().any(|operand| is_active[operand.index()]));
+        }
+        let found = self.pull_back_all(&[(result, seed)], &is_active, is_for_gpu)?[source.index()];
+        let gradient = found.map_or_else(|| self.write(|term| term(source).zeros()), Ok)?;
+        self.fill(source, gradient)
+    }
+
+    /// The gradient of each active node.
+    fn pull_back_all(
+        &mut self,
+        seeds: &[(NodeId, NodeId)],
+        is_active: &[bool],
+        is_for_gpu: bool,
+    ) -> Result<Vec<Option<NodeId>>, Error> {
         let mut gradients: Vec<Option<NodeId>> = vec![None; is_active.len()];
         for &(result, seed) in seeds.iter().filter(|(result, _)| is_active[result.index()]) {
             let seed = self.cast(seed, self[result].dtype);
@@ -98,7 +125,7 @@ impl Graph {
                 }
             }
         }
-        Ok(self.inputs().iter().map(|input| gradients.get(input.index()).copied().flatten()).collect())
+        Ok(gradients)
     }
 
     fn accumulate(&mut self, total: &mut Option<NodeId>, share: NodeId) -> Result<(), Error> {

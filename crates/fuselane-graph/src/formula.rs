@@ -135,6 +135,7 @@ impl Formula {
                 words.push(word);
             }
         }
+        words.extend((words.len() == 1).then_some("copy"));
         words.join("_")
     }
 }

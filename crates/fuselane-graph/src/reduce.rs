@@ -131,7 +131,7 @@ impl Graph {
     }
 
     /// The sum of `node` over the dimensions that have size 1 in `shape`, which has its rank.
-    pub(crate) fn sum_to(&mut self, node: NodeId, shape: &[usize], is_for_gpu: bool) -> Result<NodeId, Error> {
+    pub fn sum_to(&mut self, node: NodeId, shape: &[usize], is_for_gpu: bool) -> Result<NodeId, Error> {
         if self[node].shape[..] == *shape {
             return Ok(node);
         }

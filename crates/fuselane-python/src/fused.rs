@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
-use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
 
 use smallvec::SmallVec;
 
@@ -70,14 +70,26 @@ impl Fused {
         report: &Bound<'py, PyList>,
         arguments: &Bound<'py, PyTuple>,
         keywords: &Bound<'py, PyDict>,
-    ) -> PyResult<()> {
-        self.call(arguments, Some(keywords), Some(report)).map(drop)
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.call(arguments, Some(keywords), Some(report))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.function)?;
         self.scopes.try_borrow().map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
     }
+}
+
+/// Puts a special method where tools that read a class find it. The interpreter goes on calling the native one.
+#[pyfunction]
+pub fn show_method(class: &Bound<'_, PyType>, name: &Bound<'_, PyString>, method: &Bound<'_, PyAny>) -> PyResult<()> {
+    // SAFETY: the generic setter only stores into the class's dict, after which the lookup cache is told.
+    let status = unsafe {
+        let status = ffi::PyObject_GenericSetAttr(class.as_ptr(), name.as_ptr(), method.as_ptr());
+        ffi::PyType_Modified(class.as_type_ptr());
+        status
+    };
+    if status == 0 { Ok(()) } else { Err(PyErr::fetch(class.py())) }
 }
 
 impl Fused {
@@ -192,6 +204,16 @@ impl Fused {
             None
         };
         if report.is_none() && torch.map_or(Ok(false), |torch| torch.is_observed(py, true))? {
+            // An operation has no plain form for Dynamo to compile, so it runs while that looks away.
+            if self.joins_traces {
+                let set_callback = Library::get(py, Kind::Torch)?.adapter.bind(py).getattr("set_frame_callback")?;
+                let callback = set_callback.call1((py.None(),))?;
+                let outcome = callback.is_truthy()?.then(|| self.call(arguments, keywords, None));
+                set_callback.call1((callback,))?;
+                if let Some(outcome) = outcome {
+                    return outcome;
+                }
+            }
             crate::queue::drain(py)?;
             let (keywords, out) = self.split_out(keywords)?;
             let result = crate::operand::outside(|| self.function.bind(py).call(arguments, keywords.as_ref()))?;

@@ -38,14 +38,15 @@ mod _native {
     #[pymodule_export]
     use crate::dispatch::call;
     #[pymodule_export]
-    use crate::fused::Fused;
+    use crate::fused::{Fused, show_method};
     #[pymodule_export]
     use crate::indexing::{indexed, peek, proxy, repeated_dims};
     #[pymodule_export]
     use crate::optim::{Collector, Rule, Step, check_setting};
     #[pymodule_export]
     use crate::primitives::{
-        arange, bitcast, cast, consult, describe, dropout, effect, full, full_like, location, random, rearrange,
+        arange, bitcast, cast, consult, describe, dropout, effect, full, full_like, gradient, location, random,
+        rearrange, sum_to, use_seed,
     };
     #[pymodule_export]
     use crate::queue::for_each;

@@ -1,6 +1,6 @@
 //! The operations that the vocabulary calls by name, because they take more than operands. Each gives a fresh array.
 
-use fuselane_graph::{Dialect, Distribution, Effect, Error, Graph, NodeId, Op, Operand, Rearrangement, Shape};
+use fuselane_graph::{Dialect, Distribution, Effect, Error, Graph, NodeId, Op, Operand, Rearrangement, Shape, Source};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -115,6 +115,42 @@ pub fn random<'py>(
         graph.random(distribution, seed, draw, &shape, dtype)
     })?;
     Traced::new(py, &trace, value, None)
+}
+
+/// The call's random numbers come from this int64 array of one element, which must stay named.
+#[pyfunction]
+pub fn use_seed(seed: &Bound<'_, Traced>) -> PyResult<()> {
+    seed.get().trace.lock()?.seed = Some((seed.get().value, 0));
+    Ok(())
+}
+
+/// The sum over the dimensions in which `kept` has size 1, as an array of this shape.
+#[pyfunction]
+pub fn sum_to<'py>(array: Bound<'py, Traced>, kept: Vec<usize>, shape: Vec<usize>) -> PyResult<Object<'py>> {
+    let is_for_gpu = is_on_gpu(&array)?;
+    on_array(Nature::Reduction, &[array.into_any()], |graph, node, _| {
+        let sum = graph.sum_to(node, &kept, is_for_gpu)?;
+        let sum = graph.reshape(sum, &shape)?;
+        graph.apply(Dialect::default(), Op::Contiguous, &[sum.into()])
+    })
+}
+
+/// The gradient of `source`, given that of `result`. It is refused if a kernel has ended between the two.
+#[pyfunction]
+pub fn gradient<'py>(source: Bound<'py, Traced>, result: Object<'py>, seed: Object<'py>) -> PyResult<Object<'py>> {
+    let is_for_gpu = is_on_gpu(&source)?;
+    on_array(Nature::Copy, &[source.into_any(), result, seed], |graph, source, rest| {
+        match (&graph[source].source, rest) {
+            (Source::Apply(..), &[Operand::Node(result), Operand::Node(seed)]) => {
+                graph.gradient_of(source, [result, seed], is_for_gpu)
+            }
+            _ => Err(Error::Unsupported("a gradient across two kernels")),
+        }
+    })
+}
+
+fn is_on_gpu(array: &Bound<'_, Traced>) -> PyResult<bool> {
+    Ok(array.get().trace.lock()?.values[array.get().value].place.gpu.is_some())
 }
 
 /// `array` with zeros where `uniform` is below `rate`, and the rest scaled up to match.

@@ -123,7 +123,8 @@ impl Plan {
         // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
         // in the order of the stream that the kernels are queued on.
         let run = || unsafe { program.run(addresses, scalars, &Context { executor: &threads, stream, scratch }) };
-        if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine)
+        let run = || if program.nanos() >= LONG_NANOS { py.detach(run) } else { run() }.map_err(from_engine);
+        library.profiled(py, || program.name(), run)
     }
 }
 

@@ -33,9 +33,11 @@ EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 # The engine finds their native methods on these.
 SAMPLES = Tensor(), Tensor().untyped_storage()
 FORWARD_MODE = vars(forward_ad)
+PROFILER = vars(torch.autograd.profiler)
 OBSERVERS = [torch._C._len_torch_dispatch_stack, *[torch._C._is_tracing] * hasattr(torch.jit, "trace")]
 is_transformed = torch._C._are_functorch_transforms_active
 TRACE_OBSERVERS = [torch._C._dynamo.eval_frame.get_eval_frame_callback, is_transformed]
+set_frame_callback = torch._C._dynamo.eval_frame.set_eval_frame
 NATIVE_LIBRARY = torch._C.__file__
 default_dtype, is_grad_enabled, thread_count = (torch.get_default_dtype, torch.is_grad_enabled, torch.get_num_threads)
 is_autocasting = functools.partial(torch.is_autocast_enabled, "cuda")
@@ -46,6 +48,12 @@ permute, expand, reshape = Tensor.permute, Tensor.expand, Tensor.reshape
 def is_in_custom_forward() -> bool:
     """Of the things that turn gradients off, only `autograd.Function` and inference mode turn tangents off too."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def begin_span(name: str) -> Any:
+    span = torch._C._profiler._RecordFunctionFast(name)
+    span.__enter__()
+    return span
 
 
 def seed_source(gpu: int | None) -> Callable[[], Any]:

@@ -35,7 +35,7 @@ def device_of(gpu: int | None) -> torch.device:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 
 
-def _check_stays(array: Any, device: Any) -> None:
+def check_stays(array: Any, device: Any) -> None:
     if device is not None and location_of(device) != describe(array)[2]:
         raise Unfusable("it names another device")
 
@@ -52,7 +52,7 @@ def _to(
             dtype, device = target.dtype, target.device
         else:
             raise Unfusable("these arguments are not fused")
-    _check_stays(array, device)
+    check_stays(array, device)
     code = describe(array)[0]
     wanted = code if dtype is None else code_of(dtype)
     return _native.cast(array, wanted) if copy or wanted != code else array
@@ -66,7 +66,7 @@ def _type(array: Any, dtype: Any) -> Any:
 
 def _on_same_device(form: Adapter) -> Adapter:
     def adapter(input: Any, *arguments: Any, device: Any = None, **keywords: Any) -> Any:
-        _check_stays(input, device)
+        check_stays(input, device)
         return form(input, *arguments, **keywords)
 
     return adapter
@@ -264,6 +264,7 @@ _COUNTERPARTS: dict[str, Adapter] = {
 
 def counterpart(name: str) -> Any:
     """torch's way to do the operation `fuselane.name`."""
-    return next(
-        filter(None, (names.get(name) for names in (_COUNTERPARTS, *NAMESPACES[::-1]))), getattr(Tensor, name, None)
-    )
+    from .torch_operators import FORMS
+
+    tables = (FORMS, _COUNTERPARTS, *NAMESPACES[::-1])
+    return next(filter(None, (names.get(name) for names in tables)), getattr(Tensor, name, None))

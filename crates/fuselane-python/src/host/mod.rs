@@ -13,7 +13,7 @@ use fuselane::{Backend, DType};
 use fuselane_graph::{Layout, Shape, Strides};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyBool, PyDict, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
 pub use numpy::Guard as NumPyGuard;
@@ -117,6 +117,8 @@ pub struct Library {
     trace_observers: Vec<Py<PyAny>>,
     /// The globals of `torch.autograd.forward_ad`.
     forward_mode: Option<Py<PyDict>>,
+    /// The globals of `torch.autograd.profiler`.
+    profiler: Option<Py<PyDict>>,
     reader: Reader,
 }
 
@@ -137,10 +139,9 @@ impl Library {
                 (adapter.getattr("ARRAY_TYPES")?.extract()?, adapter.getattr("VOCABULARY")?.extract()?);
             let listed = |name| adapter.getattr_opt(name)?.map_or(Ok(Vec::new()), |functions| functions.extract());
             let (observers, trace_observers) = (listed("OBSERVERS")?, listed("TRACE_OBSERVERS")?);
-            let forward_mode = adapter
-                .getattr_opt("FORWARD_MODE")?
-                .map(|globals| globals.cast_into().map(Bound::unbind))
-                .transpose()?;
+            let globals =
+                |name| adapter.getattr_opt(name)?.map(|globals| Ok(globals.cast_into()?.unbind())).transpose();
+            let (forward_mode, profiler): (PyResult<_>, PyResult<_>) = (globals("FORWARD_MODE"), globals("PROFILER"));
             Ok(Self {
                 kind,
                 adapter: adapter.unbind(),
@@ -148,7 +149,8 @@ impl Library {
                 vocabulary,
                 observers,
                 trace_observers,
-                forward_mode,
+                forward_mode: forward_mode?,
+                profiler: profiler?,
                 reader,
             })
         })
@@ -203,6 +205,22 @@ impl Library {
             .as_ref()
             .map_or(Ok(None), |globals| globals.bind(py).get_item(intern!(py, "_current_level")))?;
         Ok(level.map_or(Ok(-1), |level| level.extract::<i64>())? >= 0)
+    }
+
+    /// Calls `run`. The library's profiler, if it is on, shows that under a name.
+    #[inline]
+    pub fn profiled<T>(
+        &self,
+        py: Python<'_>,
+        name: impl FnOnce() -> String,
+        run: impl FnOnce() -> PyResult<T>,
+    ) -> PyResult<T> {
+        let flag = |globals: &Py<PyDict>| globals.bind(py).get_item(intern!(py, "_is_profiler_enabled"));
+        let is_on = self.profiler.as_ref().map_or(Ok(None), flag)?.is_some_and(|flag| flag.is(PyBool::new(py, true)));
+        let span = is_on.then(|| self.adapter.bind(py).call_method1("begin_span", (name(),))).transpose()?;
+        let outcome = run();
+        span.map(|span| span.call_method1("__exit__", ((), (), ()))).transpose()?;
+        outcome
     }
 
     pub fn array_type<'py>(&self, py: Python<'py>) -> &Bound<'py, PyType> {

@@ -142,7 +142,7 @@ pub struct Trace {
     /// Some array requires a gradient.
     pub has_gradients: bool,
     /// The latest seed, and the number of its latest draw.
-    seed: Option<(ValueId, u32)>,
+    pub seed: Option<(ValueId, u32)>,
     /// Nothing has happened so far that the guards do not cover.
     pub is_replayable: bool,
     actions: Vec<Action>,

@@ -42,6 +42,11 @@ impl fmt::Display for KernelReport {
 }
 
 impl Program {
+    /// The names of its first kernels.
+    pub fn name(&self) -> String {
+        self.kernels.iter().take(4).map(|kernel| &*kernel.name).collect::<Vec<_>>().join(", ")
+    }
+
     /// Describes the kernels that a run on these arrays launches. An array that does not exist yet has address 0.
     pub fn report(&self, arrays: &[usize]) -> Result<Vec<KernelReport>> {
         if !self.is_spoiled(arrays) {

@@ -1,0 +1,83 @@
+"""What the nodes of an ATen graph are."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
+
+from .._libraries.aten import traced_form
+
+aten = torch.ops.aten
+# Stands for a size that depends on data.
+ANY_SIZE = 64
+GATHERS = ("index", "_unsafe_index", "index_select", "gather", "embedding", "segment_gather", "gather_coo", "gather_csr")
+
+
+def usual(number: Any) -> Any:
+    """A symbolic number's value in the call that was traced."""
+    if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return number
+    node = number.node
+    guess = node.expr.subs(dict.fromkeys(node.expr.free_symbols, ANY_SIZE)) if node.hint is None else node.hint
+    return node.pytype(guess)
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    return [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, torch.Tensor)]
+
+
+def count_of(node: Node) -> int:
+    return sum(math.prod(map(usual, tensor.shape)) for tensor in tensors_of(node))
+
+
+def bytes_of(node: Node) -> int:
+    return sum(math.prod(map(usual, tensor.shape)) * tensor.dtype.itemsize for tensor in tensors_of(node))
+
+
+def traffic_of(node: Node) -> int:
+    """The bytes that an operation reads and writes if it runs alone. It reads no more of an operand than it needs."""
+    is_gather = name_of(node) in GATHERS
+    return bytes_of(node) + sum(min(bytes_of(own), bytes_of(node)) if is_gather else bytes_of(own) for own in node.all_input_nodes)
+
+
+def name_of(node: Node) -> str:
+    packet = getattr(node.target, "overloadpacket", node.target)
+    return str(getattr(packet, "__name__", packet))
+
+
+def is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return node.target is aten._unsafe_view.default or (getattr(node.target, "is_view", False) and not writes(node))
+
+
+def writes(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def readers_of(node: Node) -> Iterator[Node]:
+    """Those that use a value or a view of it."""
+    for user in node.users:
+        yield from readers_of(user) if is_view(user) else [user]
+
+
+def apply(node: Node, value_of: Any) -> Any:
+    """Does a node's operation on proxies."""
+    form = traced_form(node.target)
+    assert form
+    arguments, keywords = map_arg((node.args, node.kwargs), value_of)
+    return form(*map(_plain, arguments), **{key: _plain(value) for key, value in keywords.items()})
+
+
+def _plain(value: Any) -> Any:
+    """FX has a list class of its own."""
+    return list(value) if isinstance(value, list) else value
