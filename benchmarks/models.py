@@ -37,13 +37,15 @@ def seconds_of(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def product_seconds(call: Callable[[], Any], device: str) -> float:
-    """In matrix products, convolutions and attention."""
+def split_seconds(call: Callable[[], Any], device: str, total: float) -> tuple[float, float]:
+    """Those in matrix products, convolutions and attention, and the rest."""
     with torch.profiler.profile() as profile:
-        wait(call())
+        profiled = seconds_of(call)
     events = [event for event in profile.key_averages() if event.key.startswith("aten::")]
-    products = [event for event in events if any(word in event.key for word in PRODUCTS)]
-    return sum(event.self_cpu_time_total if device == "cpu" else event.self_device_time_total for event in products) / 1e6
+    events = [event for event in events if any(word in event.key for word in PRODUCTS)]
+    products = sum(own.self_cpu_time_total if device == "cpu" else own.self_device_time_total for own in events) / 1e6
+    # A CPU's products vary by more from run to run than the rest takes.
+    return products, (profiled if device == "cpu" else total) - products
 
 
 def first_step(call: Callable[[], Any]) -> tuple[float, float]:
@@ -70,7 +72,8 @@ def measure(name: str, trains: bool, batch: int, device: str, has_inductor: bool
     with torch.device(device):
         model, inputs = MODELS[name].make(False).train(trains), MODELS[name].inputs(batch, False)
     inputs = {key: value for key, value in inputs.items() if trains or key != "labels"}
-    optimizer = fl.optim.AdamW(model.parameters(), 1e-5)
+    # At this rate a step does all its work, and the results stay comparable.
+    optimizer = fl.optim.AdamW(model.parameters(), 0.0)
 
     def step_of(forward: Any) -> Callable[[], Any]:
         def step() -> Any:
@@ -98,15 +101,15 @@ def measure(name: str, trains: bool, batch: int, device: str, has_inductor: bool
     assert error < (0.2 if trains else 0.03 if device == "cuda" else 1e-4), f"{name} is off by {error}"
     ready.wait()
     with turn:
-        times = compare(steps, rounds=5, seconds=0.05)
-        products = {kind: product_seconds(steps[kind], device) for kind in ("ours", "eager")}
+        times = compare(steps, rounds=5, seconds=0.05, warms=device == "cuda")
+        (_, rest), (products, eager_rest) = (split_seconds(steps[kind], device, times[kind]) for kind in ("ours", "eager"))
         peaks = [peak_bytes(steps[kind], device) / 2**20 for kind in ("ours", "eager")]
     ours, eager, inductor = (times.get(kind, float("nan")) * 1e3 for kind in ("ours", "eager", "Inductor"))
-    ratio, rest = ours / min(eager, inductor), [times[kind] - products[kind] for kind in ("eager", "ours")]
+    ratio = ours / min(eager, inductor)
     return (
         f"| {name} | {'training' if trains else 'inference'} | {batch} | {ours:.2f} | {eager:.2f} | {inductor:.2f} "
-        f"| {'met' if ratio <= TIE else f'{ratio:.2f}x short'} | {products['eager'] / times['eager']:.0%} "
-        f"| {rest[0] / rest[1]:.1f} | {first:.1f} | {own:.1f} | {theirs:.1f} | {peaks[0]:.0f} | {peaks[1]:.0f} |"
+        f"| {'met' if ratio <= TIE else f'{ratio:.2f}x short'} | {products / (products + eager_rest):.0%} "
+        f"| {eager_rest / rest:.1f} | {first:.1f} | {own:.1f} | {theirs:.1f} | {peaks[0]:.0f} | {peaks[1]:.0f} |"
     )
 
 

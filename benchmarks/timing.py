@@ -37,11 +37,12 @@ def batch(call: Callable[[], Any], count: int) -> float:
 
 
 def compare(
-    calls: dict[str, Callable[[], Any]], rounds: int = 9, seconds: float = 0.03, drops_slow: bool = False
+    calls: dict[str, Callable[[], Any]], rounds: int = 9, seconds: float = 0.03, drops_slow: bool = False, warms: bool = True
 ) -> dict[str, float]:
     """The median seconds of each call, over interleaved batches of about `seconds`.
 
-    With `drops_slow`, a call that is long and several times slower than another keeps its first time.
+    With `drops_slow`, a call that is long and several times slower than another keeps its first time. Without
+    `warms`, long calls are timed at once.
     """
     first = {}
     for name, call in calls.items():
@@ -54,7 +55,8 @@ def compare(
         for name, runs in times.items():
             count = max(1, min(20_000, int(seconds / first[name])))
             # The untimed part outlasts the spinning of the previous library's threads.
-            batch(calls[name], -(-count // 2))
+            if warms or count > 1:
+                batch(calls[name], -(-count // 2))
             runs.append(batch(calls[name], count))
     return {**first, **{name: statistics.median(runs) for name, runs in times.items()}}
 

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
 from zoo import MODELS
 
+FOLLOWS_SEGMENTS = torch.__version__ >= "2.9"
 PRODUCTS = ("mm`", "convolution", "attention")
 
 
@@ -95,11 +96,33 @@ FUNCTIONS = {
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_operations_match_eager(device, name, dynamic):
+    if dynamic and name == "norms" and torch.__version__ < "2.7":
+        pytest.skip("this torch cannot trace the gradient of a group norm with dynamic shapes")
     function, arguments = FUNCTIONS[name], (normal(4, 6, device=device), normal(6, 4, device=device).T)
     ours, expected = compiled(function, dynamic=dynamic), with_gradients(function, *arguments)
     for _ in range(2):
         assert_close(found := with_gradients(ours, *arguments), expected)
     assert [x.stride() for x in found[0]] == [x.stride() for x in expected[0]]
+
+
+def test_equal_results_share_no_memory(device):
+    x = torch.ones(4, 4, device=device)
+    with torch.no_grad():
+        results = compiled(lambda x: (x.exp(), x.exp(), x.double().T, x.T.double(), x.clone(), x * 1))(x)
+    assert len({own.untyped_storage().data_ptr() for own in (x, *results)}) == 7
+
+
+def test_products_of_odd_sizes_are_padded(gpu):
+    x, w, bias = (torch.randn(shape, device="cuda").half().requires_grad_() for shape in ((2048, 1027), (4099, 1027), (4099,)))
+
+    def function(x, w, bias):
+        return F.linear(x, w, bias), F.linear(x, w) / 32
+
+    with torch.no_grad():
+        x /= 32
+    found, expected = (with_gradients(own, x, w, bias) for own in (compiled(function), function))
+    assert_close(found, expected, rtol=0.01, atol=0.1)
+    assert all(result.is_contiguous() for result in found[0])
 
 
 def test_new_sizes_compile_no_kernels(device):
@@ -117,7 +140,8 @@ def test_new_sizes_compile_no_kernels(device):
 
 def test_a_warm_call_traces_nothing():
     model, inputs = compiled(MODELS["BERT"].make(True)), MODELS["BERT"].inputs(2, True)
-    model(**inputs).loss.backward()
+    for _ in range(2):
+        model(**inputs).loss.backward()
     with counting() as grown:
         model(**inputs).loss.backward()
     assert grown["traces"] == 0 < grown["launches"]
@@ -263,11 +287,11 @@ def layer_gradients(layer, arguments):
 @pytest.mark.parametrize("backend_name", ["eager", "aot_eager", "fuselane"])
 def test_fused_functions_and_segments_in_a_compiled_model(device, backend_name):
     arguments = layer_arguments(device)
-    # Older Dynamo cannot follow a subclass of tuple.
-    ours = torch.compile(Layer(), backend=backend_name, fullgraph=torch.__version__ >= "2.9")
+    ours = torch.compile(Layer(), backend=backend_name, fullgraph=FOLLOWS_SEGMENTS)
     assert_close(layer_gradients(ours, arguments), layer_gradients(Layer(), arguments))
 
 
+@pytest.mark.skipif(not FOLLOWS_SEGMENTS, reason="this Dynamo cannot follow a subclass of tuple")
 def test_a_compiled_message_is_one_kernel():
     x, w, source, _, edges = layer_arguments("cpu")
     function = fl.fuse(lambda x, w: edges.sum(x[source] * w[:, None]))

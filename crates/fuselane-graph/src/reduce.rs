@@ -152,8 +152,8 @@ impl Graph {
         let first = kept.iter().position(|&size| size > 1).filter(|&first| shape[first..] == kept[first..])?;
         let rows: usize = shape[..first].iter().product();
         let reduces_rows = |other: &crate::Node| {
-            matches!(&other.source, Source::Reduce(reduction) if self[reduction.operands[0]].shape == *shape)
-                && (other.count(), &other.shape[..first]) == (rows, &shape[..first])
+            matches!(&other.source, Source::Reduce(reduction) if self[reduction.operands[0]].count() == rows * length)
+                && (other.count(), other.shape.last()) == (rows, Some(&1))
         };
         let suits = self[node].dtype.kind() == crate::Kind::Float && BLOCKED_LENGTHS.contains(&length);
         let blocks = if is_for_gpu { 512 } else { 64 };

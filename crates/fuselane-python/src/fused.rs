@@ -203,17 +203,15 @@ impl Fused {
         } else {
             None
         };
-        if report.is_none() && torch.map_or(Ok(false), |torch| torch.is_observed(py, true))? {
+        let mut is_observed = false;
+        if let Some(torch) = torch.filter(|_| report.is_none()) {
             // An operation has no plain form for Dynamo to compile, so it runs while that looks away.
-            if self.joins_traces {
-                let set_callback = Library::get(py, Kind::Torch)?.adapter.bind(py).getattr("set_frame_callback")?;
-                let callback = set_callback.call1((py.None(),))?;
-                let outcome = callback.is_truthy()?.then(|| self.call(arguments, keywords, None));
-                set_callback.call1((callback,))?;
-                if let Some(outcome) = outcome {
-                    return outcome;
-                }
+            match torch.outside_dynamo(py, || self.joins_traces.then(|| self.call(arguments, keywords, None)))? {
+                Some(Some(outcome)) => return outcome,
+                dynamo => is_observed = dynamo.is_some() || torch.is_observed(py, true)?,
             }
+        }
+        if is_observed {
             crate::queue::drain(py)?;
             let (keywords, out) = self.split_out(keywords)?;
             let result = crate::operand::outside(|| self.function.bind(py).call(arguments, keywords.as_ref()))?;

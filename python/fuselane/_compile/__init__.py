@@ -10,12 +10,13 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from .._explain import Events, ModelExplanation
-from . import rewriting
+from . import products, rewriting
 from .decompositions import decompositions
 from .program import Program
 
 
 def _partition(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
+    products.pad_products(joint.graph)
     rewriting.prepare(joint.graph)
     rewriting.choose_what_to_save(joint.graph)
     return min_cut_rematerialization_partition(joint, *arguments, **keywords)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
@@ -56,6 +57,11 @@ def is_view(node: Node) -> bool:
     return node.target is aten._unsafe_view.default or (getattr(node.target, "is_view", False) and not writes(node))
 
 
+def is_input(node: Node) -> bool:
+    """Or a view of one."""
+    return node.op == "placeholder" or (is_view(node) and is_input(node.all_input_nodes[0]))
+
+
 def writes(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -68,6 +74,16 @@ def readers_of(node: Node) -> Iterator[Node]:
     """Those that use a value or a view of it."""
     for user in node.users:
         yield from readers_of(user) if is_view(user) else [user]
+
+
+def inserted(before: Node, like: Node, target: Any, *arguments: Any, **keywords: Any) -> Node:
+    """A new node, which belongs to the same pass and the same line of the user's as `like`."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, arguments, keywords)
+    node.meta = {key: like.meta[key] for key in ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace") if key in like.meta}
+    with tensors_of(like)[0].fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():  # type: ignore[attr-defined]
+        node.meta["val"] = target(*map_arg(arguments, lambda own: own.meta["val"]), **keywords)
+    return node
 
 
 def apply(node: Node, value_of: Any) -> Any:

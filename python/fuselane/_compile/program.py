@@ -15,7 +15,7 @@ from .. import _native
 from .._explain import Break, Events
 from .._forms import CLONE
 from .._purity import Pure
-from . import rewriting
+from . import products, rewriting
 from .nodes import apply, is_random, is_view, name_of, tensors_of, traffic_of, writes
 from .refusals import refusals
 from .regions import Region, Scheduler
@@ -138,7 +138,7 @@ class Program:
     events: ClassVar[Events | None] = None
 
     def __init__(self, module: GraphModule) -> None:
-        rewriting.split_biases(module.graph)
+        products.split_biases(module.graph)
         rewriting.move_numbers(module.graph)
         with _disable_current_modes(), torch._C._DisableAutocast(), torch.no_grad():
             refused = refusals(module.graph)

@@ -1,29 +1,26 @@
 """Changes to a graph that keep its meaning and make it faster."""
 
-from typing import Any
-
 import torch
 from torch._functorch.compile_utils import fx_graph_cse
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .._libraries.aten import traced_form
-from .nodes import GATHERS, bytes_of, is_view, name_of, readers_of, tensors_of, usual, writes
+from .nodes import GATHERS, bytes_of, inserted, is_input, name_of, readers_of, tensors_of, usual, writes
+from .products import put_channels_last
 
 aten = torch.ops.aten
+WHOLE_VIEWS = (aten.view.default, aten._unsafe_view.default, aten.permute.default, aten.t.default)
 without_repeats = fx_graph_cse
-
-
-def _inserted(before: Node, like: Node, target: Any, *arguments: Any, **keywords: Any) -> Node:
-    """It gets the type and shape of `like`, and belongs to the same pass."""
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, arguments, keywords)
-    node.meta = {key: like.meta[key] for key in ("val", "partitioner_tag", "recompute", "ac_graph_id") if key in like.meta}
-    return node
 
 
 def _strides(node: Node) -> list[int]:
     return [usual(stride) for size, stride in zip(node.meta["val"].shape, node.meta["val"].stride(), strict=True) if usual(size) > 1]
+
+
+def _is_visible(node: Node) -> bool:
+    """Whether it matters that it has memory of its own."""
+    return any(reader.op == "output" or writes(reader) for reader in readers_of(node))
 
 
 def _drop_idle_copies(graph: Graph) -> None:
@@ -31,8 +28,7 @@ def _drop_idle_copies(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         source = node.all_input_nodes[0]
         is_lazy = any(tensor.is_conj() or tensor.is_neg() or tensor.layout is not torch.strided for tensor in tensors_of(source))
-        is_private = not any(reader.op == "output" or writes(reader) for reader in readers_of(node))
-        if is_private and not is_lazy and not _is_input(source) and _strides(source) == _strides(node):
+        if not (_is_visible(node) or is_lazy or is_input(source)) and _strides(source) == _strides(node):
             node.replace_all_uses_with(source)
             graph.erase_node(node)
 
@@ -46,37 +42,35 @@ def _drop_aliases(graph: Graph) -> None:
                 graph.erase_node(node)
 
 
-def _is_input(node: Node) -> bool:
-    """Or a view of one."""
-    return node.op == "placeholder" or (is_view(node) and _is_input(node.all_input_nodes[0]))
+def _cast_before_views(graph: Graph) -> None:
+    """The casts of a value and of its transpose are then one, in the kernel that computes the value."""
+    for node in graph.find_nodes(op="call_function", target=aten._to_copy.default):
+        if "memory_format" in node.kwargs or _is_visible(node):
+            continue
+        while (view := node.all_input_nodes[0]).target in WHOLE_VIEWS and view.all_input_nodes[0].meta["val"].is_contiguous():
+            cast = inserted(node, node, node.target, view.args[0], **node.kwargs)
+            node.target, node.args, node.kwargs = view.target, (cast, *view.args[1:]), view.kwargs
+            node = cast
 
 
-def _put_channels_last(graph: Graph) -> None:
-    """Convolutions are faster so. The order then spreads through the graph, whose results get theirs back."""
-    convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
-    (output,) = graph.find_nodes(op="output")
-    visible = [node for node in output.all_input_nodes if node.op != "placeholder" and tensors_of(node)]
-    if not convolutions or not all(node.meta["val"].ndim == 4 and node.args[-1] == 1 for node in convolutions):
-        return
-    if not all(node.meta["val"].is_contiguous() and not _is_input(node) for node in visible if node.meta["val"].ndim > 2):
-        return
-
-    def in_format(node: Node, before: Node, memory_format: torch.memory_format) -> Node:
-        return _inserted(before, node, aten.clone.default, node, memory_format=memory_format)
-
-    changed: set[Node] = set()
-    for node in list(graph.nodes):
-        if name_of(node) in ("convolution", "convolution_backward"):
-            for operand in node.args[: 2 + (name_of(node) != "convolution")]:
-                if operand not in changed:
-                    changed.add(copy := in_format(operand, node, torch.channels_last))
-                    operand.replace_all_uses_with(copy, lambda user: name_of(user).startswith("convolution"))
-            changed.add(node)
-        elif changed.intersection(node.all_input_nodes) and all(tensor.ndim == 4 for tensor in tensors_of(node)):
-            changed.add(node)
-    for node in visible:
-        if node in changed and node.meta["val"].ndim == 4:
-            output.replace_input_with(node, in_format(node, node.next, torch.contiguous_format))
+def _sum_one_hots(graph: Graph) -> None:
+    """The gradient of cross-entropy sums rows in which one element is not 0. That takes no pass over them."""
+    for node in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        casts, product = [], node.all_input_nodes[0]
+        while product.target is aten._to_copy.default:
+            casts, product = [product, *casts], product.all_input_nodes[0]
+        if product.target is not aten.mul.Tensor or node.args[2:] != (True,) or node.kwargs or len(product.all_input_nodes) != 2:
+            continue
+        one_hot, factor = product.all_input_nodes
+        if one_hot.target is not aten.scatter.value or name_of(one_hot.all_input_nodes[0]) != "zeros_like":
+            continue
+        _, dim, index, value = one_hot.args
+        is_per_row = all(str(own.meta["val"].shape) == str(node.meta["val"].shape) for own in (index, factor))
+        if is_per_row and node.args[1] == [dim] and factor.meta["val"].dtype == product.meta["val"].dtype:
+            total = inserted(node, node, aten.mul.Tensor, factor, value)
+            for cast in casts:
+                total = inserted(node, node, cast.target, total, **cast.kwargs)
+            node.replace_all_uses_with(total)
 
 
 def prepare(graph: Graph) -> None:
@@ -85,7 +79,10 @@ def prepare(graph: Graph) -> None:
     # These operators depend on where each element lies.
     if not any("as_strided" in name_of(node) for node in graph.nodes):
         _drop_idle_copies(graph)
-        _put_channels_last(graph)
+        _cast_before_views(graph)
+        put_channels_last(graph)
+    _sum_one_hots(graph)
+    graph.eliminate_dead_code()
 
 
 def choose_what_to_save(graph: Graph) -> None:
@@ -101,15 +98,6 @@ def choose_what_to_save(graph: Graph) -> None:
                 reader.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
-def split_biases(graph: Graph) -> None:
-    """Where a fused operation reads a product, it adds the bias for free."""
-    for node in graph.find_nodes(op="call_function", target=aten.addmm.default):
-        if not node.kwargs and all(reader.op == "call_function" and traced_form(reader.target) for reader in readers_of(node)):
-            bias, *factors = node.args
-            product = _inserted(node, node, aten.mm.default, *factors)
-            node.target, node.args = aten.add.Tensor, (product, bias)
-
-
 def _on_device(number: torch.Tensor, device: torch.device) -> torch.Tensor:
     return torch.full((), number.item(), dtype=number.dtype, device=device)
 
@@ -123,6 +111,6 @@ def move_numbers(graph: Graph) -> None:
             value, key = operand.meta.get("val"), (operand, devices[0])
             if isinstance(value, torch.Tensor) and value.device.type == "cpu" and value.ndim == 0:
                 if key not in moved:
-                    moved[key] = _inserted(node, operand, _on_device, *key)
-                    moved[key].meta["val"] = value.new_empty((), device=devices[0])
+                    moved[key] = inserted(node, operand, aten._to_copy.default, operand, device=devices[0])
+                    moved[key].target, moved[key].args, moved[key].kwargs = _on_device, key, {}
                 node.replace_input_with(operand, moved[key])

@@ -101,7 +101,7 @@ def _spelling(op: Any) -> Spelling | None:
         return SPELLINGS[name]
     if name in ADAPTERS and op.namespace in ("aten", "prims"):
         return method(ADAPTERS[name])
-    is_special = op._schema.is_mutable or torch.Tag.dynamic_output_shape in op.tags or "empty" in name
+    is_special = op._schema.is_mutable or torch.Tag.dynamic_output_shape in op.tags or name.endswith("empty")
     keys = (*(namespace.get(name) for namespace in NAMESPACES), name)
     return None if is_special or op.namespace != "aten" else next(filter(None, map(VOCABULARY.get, keys)), None)
 

@@ -75,6 +75,8 @@ def backward_of_batch(context: Any, gradients: tuple[Any, ...], suspect: Tensor)
 @functools.cache
 def clamp_shares_ties() -> bool:
     """Older torch gives the whole gradient to a value that equals its bound."""
-    with torch.inference_mode(False), torch.enable_grad():
+    # A checkpoint's hooks must not see what this saves.
+    unhooked = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach)
+    with torch.inference_mode(False), torch.enable_grad(), unhooked:
         x = torch.zeros((), device="cpu", requires_grad=True)
         return not torch.autograd.grad(x.clamp_min(0), x)[0].item()

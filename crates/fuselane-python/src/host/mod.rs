@@ -197,6 +197,18 @@ impl Library {
             .try_fold(self.has_tangents(py)?, |found, observer| Ok(found || observer.bind(py).call0()?.is_truthy()?))
     }
 
+    /// If Dynamo is watching this thread's Python code, calls `run` while it is not. The function that only asks about
+    /// that drops a reference in torch 2.6.
+    pub fn outside_dynamo<T>(&self, py: Python<'_>, run: impl FnOnce() -> T) -> PyResult<Option<T>> {
+        let set_callback = self.adapter.bind(py).getattr(intern!(py, "set_frame_callback"))?;
+        let callback = set_callback.call1((py.None(),))?;
+        if callback.is_none() {
+            return Ok(None);
+        }
+        let outcome = callback.is_truthy().is_ok_and(|compiles| compiles).then(run);
+        set_callback.call1((callback,)).map(|_| outcome)
+    }
+
     /// Whether any tensor may carry a tangent, which kernels would drop.
     #[inline]
     pub fn has_tangents(&self, py: Python<'_>) -> PyResult<bool> {
