@@ -102,7 +102,9 @@ def measure(name: str, trains: bool, batch: int, device: str, has_inductor: bool
     ready.wait()
     with turn:
         times = compare(steps, rounds=5, seconds=0.05, warms=device == "cuda")
-        (_, rest), (products, eager_rest) = (split_seconds(steps[kind], device, times[kind]) for kind in ("ours", "eager"))
+        (_, rest), (products, eager_rest) = (
+            split_seconds(steps[kind], device, times[kind]) for kind in ("ours", "eager")
+        )
         peaks = [peak_bytes(steps[kind], device) / 2**20 for kind in ("ours", "eager")]
     ours, eager, inductor = (times.get(kind, float("nan")) * 1e3 for kind in ("ours", "eager", "Inductor"))
     ratio = ours / min(eager, inductor)

@@ -37,7 +37,11 @@ def batch(call: Callable[[], Any], count: int) -> float:
 
 
 def compare(
-    calls: dict[str, Callable[[], Any]], rounds: int = 9, seconds: float = 0.03, drops_slow: bool = False, warms: bool = True
+    calls: dict[str, Callable[[], Any]],
+    rounds: int = 9,
+    seconds: float = 0.03,
+    drops_slow: bool = False,
+    warms: bool = True,
 ) -> dict[str, float]:
     """The median seconds of each call, over interleaved batches of about `seconds`.
 

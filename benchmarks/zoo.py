@@ -39,19 +39,29 @@ def bert(is_small: bool) -> torch.nn.Module:
 
 
 def vit(is_small: bool) -> torch.nn.Module:
-    return T.ViTForImageClassification(T.ViTConfig(**encoder(is_small), image_size=64 if is_small else 224, num_labels=1000))
+    return T.ViTForImageClassification(
+        T.ViTConfig(**encoder(is_small), image_size=64 if is_small else 224, num_labels=1000)
+    )
 
 
 def resnet18(is_small: bool) -> torch.nn.Module:
     widths = [8, 16] if is_small else [64, 128, 256, 512]
-    config = T.ResNetConfig(embedding_size=widths[0], hidden_sizes=widths, depths=[1 if is_small else 2] * len(widths), layer_type="basic", num_labels=1000)
+    config = T.ResNetConfig(
+        embedding_size=widths[0],
+        hidden_sizes=widths,
+        depths=[1 if is_small else 2] * len(widths),
+        layer_type="basic",
+        num_labels=1000,
+    )
     return T.ResNetForImageClassification(config)
 
 
 def llama(is_small: bool) -> torch.nn.Module:
     sizes = {"hidden_size": 512, "num_hidden_layers": 4, "num_attention_heads": 8, "intermediate_size": 1376}
     sizes = {**sizes, **encoder(is_small), "vocab_size": 500 if is_small else 32000}
-    return T.LlamaForCausalLM(T.LlamaConfig(**sizes, num_key_value_heads=sizes["num_attention_heads"] // 2, use_cache=False))
+    return T.LlamaForCausalLM(
+        T.LlamaConfig(**sizes, num_key_value_heads=sizes["num_attention_heads"] // 2, use_cache=False)
+    )
 
 
 class GraphAttention(torch.nn.Module):
@@ -77,7 +87,11 @@ def images(batch: int, is_small: bool) -> Inputs:
 
 def graph(batch: int, is_small: bool) -> Inputs:
     nodes = batch * (20 if is_small else 2000)
-    return {"x": torch.randn(nodes, 64), "edges": torch.randint(nodes, (2, 16 * nodes)), "labels": torch.randint(16, (nodes,))}
+    return {
+        "x": torch.randn(nodes, 64),
+        "edges": torch.randint(nodes, (2, 16 * nodes)),
+        "labels": torch.randint(16, (nodes,)),
+    }
 
 
 MODELS = {

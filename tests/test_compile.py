@@ -37,9 +37,15 @@ def compiled(function, **options):
 
 def with_gradients(function, *arguments):
     """The results, the arguments afterwards, and their gradients."""
-    arguments = tree_map(lambda x: x.detach().clone().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x, arguments)
+    arguments = tree_map(
+        lambda x: x.detach().clone().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x, arguments
+    )
     results = tree_leaves(function(*arguments))
-    total = sum((result * torch.arange(result.numel()).view(result.shape).to(result).sin()).sum() for result in results if result.requires_grad)
+    total = sum(
+        (result * torch.arange(result.numel()).view(result.shape).sin().to(result)).sum()
+        for result in results
+        if result.requires_grad
+    )
     if torch.is_tensor(total):
         total.backward()
     tensors = [x for x in tree_leaves(arguments) if torch.is_tensor(x)]
@@ -52,7 +58,9 @@ def normal(*shape, device="cpu"):
 
 def saved_sizes(function, *arguments):
     sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.untyped_storage().nbytes()) or x, lambda x: x):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: sizes.append(x.untyped_storage().nbytes()) or x, lambda x: x
+    ):
         function(*arguments)
     return sizes
 
@@ -80,17 +88,74 @@ def test_models_match_eager(device, name, trains):
 
 
 FUNCTIONS = {
-    "activations": lambda x, y: [f(x) * y for f in (F.gelu, F.silu, F.mish, F.elu, F.softplus, F.hardswish, F.logsigmoid, F.leaky_relu, F.relu6)],
-    "norms": lambda x, y: (F.layer_norm(x, (6,), y[0], y[1]), F.group_norm(x[None], 2), F.rms_norm(x, (6,), y[0]), F.normalize(x), x.softmax(0), x.log_softmax(1)),
-    "reductions": lambda x, y: (x.sum(), x.var(0), x.std(1, correction=0), x.max(1), x.amin(), x.logsumexp(1), (x > y).any(0), x.prod(0), x.norm(dim=1)),
-    "losses": lambda x, y: (F.mse_loss(x, y), F.smooth_l1_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid()), F.cross_entropy(x, y.argmax(1), ignore_index=2, label_smoothing=0.1)),
-    "views": lambda x, y: (x.T[1:, ::2] * 2, (x + y).view(2, 2, 6).transpose(0, 2), x[2], *x.exp().chunk(2, 1), torch.cat([x, y]).roll(3, 0), F.pad(x, (1, -2)), x.flip(0).tril()),
-    "indices": lambda x, y: (x[y.argmax(0) % 4], x.gather(1, y.argsort(1)), x.index_add(0, y[:, 0].argsort() // 2, y), x.scatter_reduce(0, (y > 0).long(), y, "amax")),
-    "left to torch": lambda x, y: ((x.exp().cumsum(0) * 2).sort().values + 1, torch.fft.rfft(x * y).abs(), (x * 2).diagonal() + 1, (x + 1).as_strided((3, 3), (2, 1), 4).sin()),
+    "activations": lambda x, y: [
+        f(x) * y for f in (F.gelu, F.silu, F.mish, F.elu, F.softplus, F.hardswish, F.logsigmoid, F.leaky_relu, F.relu6)
+    ],
+    "norms": lambda x, y: (
+        F.layer_norm(x, (6,), y[0], y[1]),
+        F.group_norm(x[None], 2),
+        F.rms_norm(x, (6,), y[0]),
+        F.normalize(x),
+        x.softmax(0),
+        x.log_softmax(1),
+    ),
+    "reductions": lambda x, y: (
+        x.sum(),
+        x.var(0),
+        x.std(1, correction=0),
+        x.max(1),
+        x.amin(),
+        x.logsumexp(1),
+        (x > y).any(0),
+        x.prod(0),
+        x.norm(dim=1),
+    ),
+    "losses": lambda x, y: (
+        F.mse_loss(x, y),
+        F.smooth_l1_loss(x, y),
+        F.binary_cross_entropy_with_logits(x, y.sigmoid()),
+        F.cross_entropy(x, y.argmax(1), ignore_index=2, label_smoothing=0.1),
+    ),
+    "views": lambda x, y: (
+        x.T[1:, ::2] * 2,
+        (x + y).view(2, 2, 6).transpose(0, 2),
+        x[2],
+        *x.exp().chunk(2, 1),
+        torch.cat([x, y]).roll(3, 0),
+        F.pad(x, (1, -2)),
+        x.flip(0).tril(),
+    ),
+    "indices": lambda x, y: (
+        x[y.argmax(0) % 4],
+        x.gather(1, y.argsort(1)),
+        x.index_add(0, y[:, 0].argsort() // 2, y),
+        x.scatter_reduce(0, (y > 0).long(), y, "amax"),
+    ),
+    "left to torch": lambda x, y: (
+        (x.exp().cumsum(0) * 2).sort().values + 1,
+        torch.fft.rfft(x * y).abs(),
+        (x * 2).diagonal() + 1,
+        (x + 1).as_strided((3, 3), (2, 1), 4).sin(),
+    ),
     "products": lambda x, y: F.linear(F.linear(x, y, x[:, 0]).relu(), y.T, x[0]) + x,
-    "copies": lambda x, y: (x.clone(), x.T.contiguous(), x.to(torch.float64, copy=True), F.dropout(y, training=False) + 1, torch.zeros_like(x), x.new_ones(3)),
+    "copies": lambda x, y: (
+        x.clone(),
+        x.T.contiguous(),
+        x.to(torch.float64, copy=True),
+        F.dropout(y, training=False) + 1,
+        torch.zeros_like(x),
+        x.new_ones(3),
+    ),
+    "images": lambda x, y: (
+        F.max_pool2d(F.conv2d(x.repeat(2, 3, 5, 2), y.reshape(2, 3, 2, 2)).relu(), 3, 2, 1),
+        (x * y).reshape(1, 2, 3, 4).contiguous(memory_format=torch.channels_last),
+    ),
+    "pools": lambda x, y: (
+        F.max_pool2d((x * y).repeat(2, 16, 1, 1), 2) + 1,
+        F.max_pool2d(x.repeat(1, 16, 1, 1), 3, 1, return_indices=True),
+    ),
     "no work": lambda x, y: (x, y.T),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
@@ -113,7 +178,9 @@ def test_equal_results_share_no_memory(device):
 
 
 def test_products_of_odd_sizes_are_padded(gpu):
-    x, w, bias = (torch.randn(shape, device="cuda").half().requires_grad_() for shape in ((2048, 1027), (4099, 1027), (4099,)))
+    x, w, bias = (
+        torch.randn(shape, device="cuda").half().requires_grad_() for shape in ((2048, 1027), (4099, 1027), (4099,))
+    )
 
     def function(x, w, bias):
         return F.linear(x, w, bias), F.linear(x, w) / 32
@@ -122,7 +189,7 @@ def test_products_of_odd_sizes_are_padded(gpu):
         x /= 32
     found, expected = (with_gradients(own, x, w, bias) for own in (compiled(function), function))
     assert_close(found, expected, rtol=0.01, atol=0.1)
-    assert all(result.is_contiguous() for result in found[0])
+    assert [result.stride() for result in found[0]] == [(4099, 1)] * 2
 
 
 def test_new_sizes_compile_no_kernels(device):
@@ -155,7 +222,12 @@ def test_inputs_that_are_written(device):
         return rows.sin() @ x.T, before
 
     index = torch.randint(3, (40,), device=device)
-    arguments = normal(40, 5, device=device), normal(3, 5, device=device).detach(), torch.arange(4, device=device), index
+    arguments = (
+        normal(40, 5, device=device),
+        normal(3, 5, device=device).detach(),
+        torch.arange(4, device=device),
+        index,
+    )
     assert_close(with_gradients(compiled(function), *arguments), with_gradients(function, *arguments))
 
 
@@ -216,7 +288,9 @@ def test_gathers_are_not_saved_and_cross_entropy_stores_no_one_hot(device):
     assert max(kernel.bytes_written for kernel in fl.explain(messages, *arguments).kernels) < 500 * 32 * 8 / 4
 
     logits, labels = normal(50, 3000, device=device), torch.randint(3000, (50,), device=device)
-    written = [kernel.bytes_written for kernel in fl.explain(lambda x, y: F.cross_entropy(x, y), logits, labels).kernels]
+    written = [
+        kernel.bytes_written for kernel in fl.explain(lambda x, y: F.cross_entropy(x, y), logits, labels).kernels
+    ]
     assert logits.nbytes <= sum(written) < 1.05 * logits.nbytes
 
 
@@ -317,7 +391,11 @@ def test_checkpoints(device, how):
     arguments = layer_arguments(device)
 
     def function(*tensors):
-        return checkpoint(lambda *given: tuple(tree_leaves(Layer()(*given, arguments[-1]))[:3]), *tensors, use_reentrant=how == "reentrant")
+        return checkpoint(
+            lambda *given: tuple(tree_leaves(Layer()(*given, arguments[-1]))[:3]),
+            *tensors,
+            use_reentrant=how == "reentrant",
+        )
 
     found = with_gradients(compiled(function) if how == "compiled" else function, *arguments[:-1])
     assert_close(found, with_gradients(lambda *given: tree_leaves(Layer()(*given, arguments[-1]))[:3], *arguments[:-1]))

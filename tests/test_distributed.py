@@ -1,4 +1,4 @@
-"""The optimizers in two processes over gloo on loopback, against one process."""
+"""The optimizers and the compile back end in two processes over gloo on loopback, against one process."""
 
 import copy
 import os
@@ -20,6 +20,15 @@ def train(model, kind, rows):
     return [param.full_tensor() if hasattr(param, "full_tensor") else param for param in model.parameters()]
 
 
+def replicated(model):
+    # With such small buckets, Dynamo cuts the model's graph between them.
+    return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-5)
+
+
+def compiled(model):
+    return torch.compile(replicated(model), backend="fuselane")
+
+
 def work(rank, store):
     from torch.distributed.fsdp import fully_shard
 
@@ -31,7 +40,7 @@ def work(rank, store):
     model = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Tanh(), torch.nn.Linear(7, 1)).double()
     for kind in (optim.Adagrad, optim.AdamW, optim.Lamb):
         expected = train(copy.deepcopy(model), kind, slice(None))
-        for parallel in (torch.nn.parallel.DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh)):
+        for parallel in (replicated, lambda model: fully_shard(model, mesh=mesh), compiled):
             assert_close(train(parallel(copy.deepcopy(model)), kind, slice(rank, None, 2)), expected)
     dist.destroy_process_group()
 

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from zoo import import_pyg
 from torch.testing import assert_close
+from zoo import import_pyg
 
 pyg = import_pyg()
 

@@ -118,7 +118,8 @@ def explain(function: _native.Fused, arguments: tuple[Any, ...], keywords: dict[
 def explain_model(model: Any, /, *inputs: Any, **keywords: Any) -> ModelExplanation:
     """Runs a model as `torch.compile(model, backend="fuselane")` would, and describes what happens.
 
-    Results that require a gradient also get a backward pass, which changes no `grad`. What kernels overwrite is put back.
+    Results that require a gradient also get a backward pass, which changes no `grad`. What the kernels overwrite is
+    put back.
     """
     from ._compile import explained
 

@@ -10,13 +10,12 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from .._explain import Events, ModelExplanation
-from . import products, rewriting
+from . import rewriting
 from .decompositions import decompositions
 from .program import Program
 
 
 def _partition(joint: GraphModule, *arguments: Any, **keywords: Any) -> Any:
-    products.pad_products(joint.graph)
     rewriting.prepare(joint.graph)
     rewriting.choose_what_to_save(joint.graph)
     return min_cut_rematerialization_partition(joint, *arguments, **keywords)
@@ -47,7 +46,7 @@ def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Calla
 
 def _leaves(results: list[torch.Tensor]) -> list[torch.Tensor]:
     """The tensors that a backward pass from these would give a `grad`."""
-    nodes = list({result.grad_fn: None for result in results})
+    nodes: list[Any] = list({result.grad_fn: None for result in results})
     for node in nodes:
         nodes += {own: None for own, _ in node.next_functions if own is not None and own not in nodes}
     return [node.variable for node in nodes if hasattr(node, "variable")]

@@ -16,7 +16,16 @@ from .._libraries.aten import traced_form
 aten = torch.ops.aten
 # Stands for a size that depends on data.
 ANY_SIZE = 64
-GATHERS = ("index", "_unsafe_index", "index_select", "gather", "embedding", "segment_gather", "gather_coo", "gather_csr")
+GATHERS = (
+    "index",
+    "_unsafe_index",
+    "index_select",
+    "gather",
+    "embedding",
+    "segment_gather",
+    "gather_coo",
+    "gather_csr",
+)
 
 
 def usual(number: Any) -> Any:
@@ -43,7 +52,9 @@ def bytes_of(node: Node) -> int:
 def traffic_of(node: Node) -> int:
     """The bytes that an operation reads and writes if it runs alone. It reads no more of an operand than it needs."""
     is_gather = name_of(node) in GATHERS
-    return bytes_of(node) + sum(min(bytes_of(own), bytes_of(node)) if is_gather else bytes_of(own) for own in node.all_input_nodes)
+    return bytes_of(node) + sum(
+        min(bytes_of(own), bytes_of(node)) if is_gather else bytes_of(own) for own in node.all_input_nodes
+    )
 
 
 def name_of(node: Node) -> str:
@@ -76,11 +87,20 @@ def readers_of(node: Node) -> Iterator[Node]:
         yield from readers_of(user) if is_view(user) else [user]
 
 
+def is_visible(node: Node) -> bool:
+    """Whether it matters that it has memory of its own."""
+    return any(reader.op == "output" or writes(reader) for reader in readers_of(node))
+
+
 def inserted(before: Node, like: Node, target: Any, *arguments: Any, **keywords: Any) -> Node:
     """A new node, which belongs to the same pass and the same line of the user's as `like`."""
     with before.graph.inserting_before(before):
         node = before.graph.call_function(target, arguments, keywords)
-    node.meta = {key: like.meta[key] for key in ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace") if key in like.meta}
+    node.meta = {
+        key: like.meta[key]
+        for key in ("partitioner_tag", "recompute", "ac_graph_id", "stack_trace")
+        if key in like.meta
+    }
     with tensors_of(like)[0].fake_mode, enable_python_dispatcher(), torch._C._DisableAutocast(), torch.no_grad():  # type: ignore[attr-defined]
         node.meta["val"] = target(*map_arg(arguments, lambda own: own.meta["val"]), **keywords)
     return node

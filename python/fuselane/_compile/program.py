@@ -25,7 +25,12 @@ TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 # What torch.compile's own code makes its views with.
 reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 # Their Python bindings take less time than the dispatcher's.
-BINDINGS = {aten.mm.default: torch.mm, aten.addmm.default: torch.addmm, aten.bmm.default: torch.bmm, aten.convolution.default: torch.convolution}
+BINDINGS: dict[Any, Any] = {
+    aten.mm.default: torch.mm,
+    aten.addmm.default: torch.addmm,
+    aten.bmm.default: torch.bmm,
+    aten.convolution.default: torch.convolution,
+}
 
 
 def _eager(target: Any) -> Any:
@@ -43,7 +48,7 @@ class Body(Pure):
         inputs, members, outputs = self.region
         values = dict(zip(inputs, arguments, strict=False))
         if self.seed is not None and type(arguments[-1]) is _native.Traced:
-            _native.use_seed(seed := arguments[-1][self.seed])  # noqa: F841
+            _native.use_seed(_seed := _native.index(arguments[-1], self.seed))
         # A value that is still named when a long kernel is cut gets stored.
         last_reader = {own: node for node in members for own in node.all_input_nodes if own not in outputs}
         for node in members:
@@ -75,7 +80,7 @@ def _view_function(chain: list[Node], sizes: list[Node]) -> Callable[..., Any]:
         for node in chain:
             arguments, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
             result = values[node] = _eager(node.target)(*arguments, **keywords)
-        if torch._C._is_alias_of(result, base) and result.dtype == base.dtype:
+        if result.untyped_storage() is base.untyped_storage():
             known = key, tuple(result.shape), result.stride(), result.storage_offset() - base.storage_offset()
         return result  # type: ignore[no-any-return]
 
@@ -87,6 +92,7 @@ class _Writer:
         self.scheduler, self.graph = scheduler, Graph()
         self.values: dict[Node, Node] = {}
         self.seeds: dict[torch.device, Node] = {}
+        self.draws = 0
         # The caller gives up its arguments, so that each is freed after its last use.
         arguments = self.graph.placeholder("arguments")
         for place, node in enumerate(module.graph.find_nodes(op="placeholder")):
@@ -100,7 +106,9 @@ class _Writer:
             while self.scheduler.is_view(base := chain[0].all_input_nodes[0]):
                 chain.insert(0, base)
             sizes = list({own: None for link in chain for own in link.all_input_nodes[1:]})
-            self.values[node] = self.graph.call_function(_view_function(chain, sizes), tuple(map(self.value, (base, *sizes))))
+            self.values[node] = self.graph.call_function(
+                _view_function(chain, sizes), tuple(map(self.value, (base, *sizes)))
+            )
         return self.values[node]
 
     def operation(self, node: Node, reason: str | None) -> None:
@@ -120,10 +128,9 @@ class _Writer:
             device = tensors_of(drawing[0])[0].device
             if device not in self.seeds:
                 self.seeds[device] = self.graph.call_function(torch.randint, (2**63 - 1, (0,)), {"device": device})
-            seeds = self.seeds[device]
-            seed = seeds.args[1][0]
-            seeds.update_arg(1, (seed + 1,))
-            arguments.append(seeds)
+            seed, self.draws = self.draws, self.draws + 1
+            self.seeds[device].update_arg(1, (self.draws,))
+            arguments.append(self.seeds[device])
         results = self.graph.call_function(_Kernels(Body(region, seed), False, False, False), tuple(arguments))
         steps = (node for node in region.members if not is_view(node) and node.target is not operator.getitem)
         results.meta["events"] = [("unfused bytes", sum(map(traffic_of, steps)))]

@@ -64,10 +64,16 @@ def refusals(graph: Graph) -> dict[Node, str | None]:
             refused[node] = "a tensor has no ordinary memory"
         else:
             numbers = map_arg((node.args, node.kwargs), lambda own: None if tensors_of(own) else usual(own.meta["val"]))
-            key = node.target, repr(numbers), *((own.dtype, own.device, own.ndim, *map(usual, own.shape)) for own in tensors)
+            key = (
+                node.target,
+                repr(numbers),
+                *((own.dtype, own.device, own.ndim, *map(usual, own.shape)) for own in tensors),
+            )
             if key not in tried:
                 tried[key] = _try(node)
             refused.update({node: tried[key]} if tried[key] else {})
     # Only the last region may write.
     last = max((node for node in refused if node.op != "output"), default=None)
-    return refused | {node: "torch's operations follow it" for node in graph.nodes if writes(node) and last and node < last}
+    return refused | {
+        node: "torch's operations follow it" for node in graph.nodes if writes(node) and last and node < last
+    }

@@ -105,8 +105,10 @@ class Scheduler:
             sources = self.sources(sorted(members, key=self.place.__getitem__), set())
             goals = [goal for node in added if sources[node] == {node} for goal in self.goals_after(node, place, seen)]
             # Reductions of the same inputs read them on the way.
-            for node in {own for node in added for own in node.all_input_nodes} - members:
-                goals += [goal for goal in self.goals_after(node, place, set()) if 4 * self.size[goal] < self.size[node]]
+            for node in {own for user in added for own in user.all_input_nodes} - members:
+                goals += [
+                    goal for goal in self.goals_after(node, place, set()) if 4 * self.size[goal] < self.size[node]
+                ]
             added = self.closure(goals, members)
         ordered = sorted(members, key=self.place.__getitem__)
         values = [node for node in ordered if not self.is_view(node)]
@@ -143,4 +145,8 @@ def _shrinks(node: Node) -> bool:
 
 def _groups(node: Node) -> bool:
     """Whether it sorts an index."""
-    return name_of(node).removeprefix("_unsafe_").startswith(("index_put", "index_add", "index_reduce", "scatter_", "prepare"))
+    return (
+        name_of(node)
+        .removeprefix("_unsafe_")
+        .startswith(("index_put", "index_add", "index_reduce", "scatter_", "prepare"))
+    )

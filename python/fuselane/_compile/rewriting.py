@@ -6,8 +6,8 @@ from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .._libraries.aten import traced_form
-from .nodes import GATHERS, bytes_of, inserted, is_input, name_of, readers_of, tensors_of, usual, writes
-from .products import put_channels_last
+from .nodes import GATHERS, bytes_of, inserted, is_input, is_visible, name_of, readers_of, tensors_of, usual, writes
+from .products import pad_products, put_channels_last
 
 aten = torch.ops.aten
 WHOLE_VIEWS = (aten.view.default, aten._unsafe_view.default, aten.permute.default, aten.t.default)
@@ -15,20 +15,21 @@ without_repeats = fx_graph_cse
 
 
 def _strides(node: Node) -> list[int]:
-    return [usual(stride) for size, stride in zip(node.meta["val"].shape, node.meta["val"].stride(), strict=True) if usual(size) > 1]
-
-
-def _is_visible(node: Node) -> bool:
-    """Whether it matters that it has memory of its own."""
-    return any(reader.op == "output" or writes(reader) for reader in readers_of(node))
+    return [
+        usual(stride)
+        for size, stride in zip(node.meta["val"].shape, node.meta["val"].stride(), strict=True)
+        if usual(size) > 1
+    ]
 
 
 def _drop_idle_copies(graph: Graph) -> None:
     """A dropout that is switched off is one."""
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         source = node.all_input_nodes[0]
-        is_lazy = any(tensor.is_conj() or tensor.is_neg() or tensor.layout is not torch.strided for tensor in tensors_of(source))
-        if not (_is_visible(node) or is_lazy or is_input(source)) and _strides(source) == _strides(node):
+        is_lazy = any(
+            tensor.is_conj() or tensor.is_neg() or tensor.layout is not torch.strided for tensor in tensors_of(source)
+        )
+        if not (is_visible(node) or is_lazy or is_input(source)) and _strides(source) == _strides(node):
             node.replace_all_uses_with(source)
             graph.erase_node(node)
 
@@ -45,9 +46,11 @@ def _drop_aliases(graph: Graph) -> None:
 def _cast_before_views(graph: Graph) -> None:
     """The casts of a value and of its transpose are then one, in the kernel that computes the value."""
     for node in graph.find_nodes(op="call_function", target=aten._to_copy.default):
-        if "memory_format" in node.kwargs or _is_visible(node):
+        if "memory_format" in node.kwargs or is_visible(node):
             continue
-        while (view := node.all_input_nodes[0]).target in WHOLE_VIEWS and view.all_input_nodes[0].meta["val"].is_contiguous():
+        while (view := node.all_input_nodes[0]).target in WHOLE_VIEWS and view.all_input_nodes[0].meta[
+            "val"
+        ].is_contiguous():
             cast = inserted(node, node, node.target, view.args[0], **node.kwargs)
             node.target, node.args, node.kwargs = view.target, (cast, *view.args[1:]), view.kwargs
             node = cast
@@ -56,10 +59,15 @@ def _cast_before_views(graph: Graph) -> None:
 def _sum_one_hots(graph: Graph) -> None:
     """The gradient of cross-entropy sums rows in which one element is not 0. That takes no pass over them."""
     for node in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
-        casts, product = [], node.all_input_nodes[0]
+        casts, product = list[Node](), node.all_input_nodes[0]
         while product.target is aten._to_copy.default:
             casts, product = [product, *casts], product.all_input_nodes[0]
-        if product.target is not aten.mul.Tensor or node.args[2:] != (True,) or node.kwargs or len(product.all_input_nodes) != 2:
+        if (
+            product.target is not aten.mul.Tensor
+            or node.args[2:] != (True,)
+            or node.kwargs
+            or len(product.all_input_nodes) != 2
+        ):
             continue
         one_hot, factor = product.all_input_nodes
         if one_hot.target is not aten.scatter.value or name_of(one_hot.all_input_nodes[0]) != "zeros_like":
@@ -79,6 +87,7 @@ def prepare(graph: Graph) -> None:
     # These operators depend on where each element lies.
     if not any("as_strided" in name_of(node) for node in graph.nodes):
         _drop_idle_copies(graph)
+        pad_products(graph)
         _cast_before_views(graph)
         put_channels_last(graph)
     _sum_one_hots(graph)

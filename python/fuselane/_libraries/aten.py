@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._dtypes import CODES, FIRST_FLOAT, code_of
+from .._dtypes import CODES, code_of
 from .._errors import Unfusable
 from .._forms import CLONE, assigned, full_like
 from .._indexing import index_by_arrays, index_put
@@ -43,11 +43,13 @@ def _view(input: Any, shape: Any) -> Any:
 def _sum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     """As in a backward pass of our own, so that the gradient of a norm layer's weight joins that of its input."""
     shape = shape_of(input)
-    if not (dim and shape and dtype is None and describe(input)[0] >= FIRST_FLOAT):
+    if not (dim and shape and (dtype or input.dtype).is_floating_point):
         return REDUCTIONS["sum"](input, dim, keepdim, dtype=dtype)
     dims = {dimension(one, len(shape)) for one in dim}
     kept = [1 if one in dims else size for one, size in enumerate(shape)]
-    return _native.sum_to(input, kept, kept if keepdim else [size for one, size in enumerate(shape) if one not in dims])
+    return _native.sum_to(
+        as_type(input, dtype), kept, kept if keepdim else [size for one, size in enumerate(shape) if one not in dims]
+    )
 
 
 def _softmax(name: str) -> Adapter:
@@ -89,7 +91,7 @@ def _in_format(array: Any, memory_format: torch.memory_format) -> Any:
     if memory_format is torch.contiguous_format:
         return CONTIGUOUS(array)
     shape, (code, _, location, _) = shape_of(array), describe(array)
-    model = _native.full(location, [shape[0], *shape[2:], shape[1]], 0, code)
+    model = CONTIGUOUS(_native.full(location, [shape[0], *shape[2:], shape[1]], 0, code))
     return full_like(permuted(model, 0, -1, *range(1, len(shape) - 1)), array)
 
 
@@ -110,7 +112,7 @@ def _spelling(op: Any) -> Spelling | None:
 def traced_form(op: Any) -> Callable[..., Any] | None:
     """What does the operator on proxies, or breaks to torch. None if it is not in the vocabulary."""
     if op is operator.getitem:
-        return operator.getitem
+        return lambda parts, place: parts[place]
     if not isinstance(op, torch._ops.OpOverload) or (spelling := _spelling(op)) is None:
         return None
 

@@ -18,7 +18,11 @@ def _outside_graph(fused: Callable[..., Any], arguments: tuple[Any, ...], keywor
 
 
 def compiled_call(name: str, fused: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    values = [part for value in (*arguments, *keywords.values()) for part in (value if type(value) in (tuple, list) else [value])]
+    values = [
+        part
+        for value in (*arguments, *keywords.values())
+        for part in (value if type(value) in (tuple, list) else [value])
+    ]
     if name in COUNTERPARTS and (name == "arange" or any(isinstance(value, torch.Tensor) for value in values)):
         return COUNTERPARTS[name](*arguments, **keywords)
     return _outside_graph(fused, arguments, keywords)

@@ -10,7 +10,6 @@ from .._forms import CLONE
 from .._operations import operation
 from .._vocabulary import Adapter, method
 
-LIBRARY = torch.library.Library("fuselane", "DEF")
 # By the name of each operator, how it joins a fused function.
 SPELLINGS: dict[str, _native.Spelling] = {}
 # By the name of each operation, what takes its arguments and calls the operator.
@@ -20,9 +19,9 @@ LINEAR = ("sum", "mean")
 
 def _define(name: str, parameters: str, form: Adapter, fake: Adapter) -> Any:
     form.__name__ = name
-    LIBRARY.define(f"{name}({parameters}) -> Tensor")
-    LIBRARY.impl(name, operation(form), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"fuselane::{name}", fake, lib=LIBRARY)
+    torch.library.define(f"fuselane::{name}", f"({parameters}) -> Tensor")
+    torch.library.impl(f"fuselane::{name}", "default", operation(form))
+    torch.library.register_fake(f"fuselane::{name}", fake)
     SPELLINGS[name] = method(form)
     return getattr(torch.ops.fuselane, name).default
 
@@ -45,7 +44,9 @@ def _register(fused: Any, parameters: str, fake: Adapter) -> None:
         return arguments[wanted].new_empty(arguments[wanted].shape)
 
     forward = _define(fused.__name__, parameters, form, fake)
-    backward = _define(f"{fused.__name__}_backward", f"Tensor gradient, int wanted, {parameters}", backward_form, backward_fake)
+    backward = _define(
+        f"{fused.__name__}_backward", f"Tensor gradient, int wanted, {parameters}", backward_form, backward_fake
+    )
 
     def keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         def kept(tensor: Tensor) -> Tensor:
@@ -58,9 +59,11 @@ def _register(fused: Any, parameters: str, fake: Adapter) -> None:
 
     def gradients(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
         given = [own if saved is None else saved for own, saved in zip(ctx.others, ctx.saved_tensors, strict=True)]
-        return tuple(backward(gradient, place, *given) if needs else None for place, needs in enumerate(ctx.needs_input_grad))
+        return tuple(
+            backward(gradient, place, *given) if needs else None for place, needs in enumerate(ctx.needs_input_grad)
+        )
 
-    torch.library.register_autograd(forward, gradients, setup_context=keep, lib=LIBRARY)
+    torch.library.register_autograd(forward, gradients, setup_context=keep)
 
     def call(*arguments: Any) -> Any:
         has_positions = names[1] == "has_positions" and arguments[1]
@@ -79,12 +82,16 @@ def _resized(x: Tensor, dim: int, size: Any, are_positions: bool = False) -> Ten
     return x.new_empty(shape, dtype=torch.int64 if are_positions else None)
 
 
-def _scatter_by(name: str, has_positions: bool, kind: str, src: Tensor, index: Tensor, dim: int, out: Any, size: Any) -> Tensor:
+def _scatter_by(
+    name: str, has_positions: bool, kind: str, src: Tensor, index: Tensor, dim: int, out: Any, size: Any
+) -> Tensor:
     size = len(index) - 1 if kind == "offsets" else size
     return _resized(src, dim, src.shape[dim] if name.endswith("softmax") else size, has_positions)
 
 
-def _segment_reduce(name: str, setting: float, x: Tensor, dim: int, plan: Tensor, kind: str, length: Any, first: Any) -> Tensor:
+def _segment_reduce(
+    name: str, setting: float, x: Tensor, dim: int, plan: Tensor, kind: str, length: Any, first: Any
+) -> Tensor:
     size = x.shape[dim] if name.endswith("softmax") else plan.shape[0] - 2 * length - 1
     return _resized(x, dim, size, name.startswith("arg"))
 
@@ -97,16 +104,32 @@ def _prepare(vector: Tensor, kind: str, size: Any, first: Any, length: Any) -> T
 
 
 PREPARED = "int dim, Tensor plan, str kind, SymInt length, SymInt? first"
-_register(_scatter.scatter_by, "str name, bool has_positions, str kind, Tensor src, Tensor index, int dim, Tensor? out, SymInt size", _scatter_by)
+_register(
+    _scatter.scatter_by,
+    "str name, bool has_positions, str kind, Tensor src, Tensor index, int dim, Tensor? out, SymInt size",
+    _scatter_by,
+)
 _register(
     _scatter.segment_csr,
     "str name, bool has_positions, Tensor src, Tensor indptr, Tensor? out",
-    lambda _, has_positions, src, indptr, out: _resized(src, indptr.ndim - 1, max(indptr.shape[-1] - 1, 0), has_positions),
+    lambda _, has_positions, src, indptr, out: _resized(
+        src, indptr.ndim - 1, max(indptr.shape[-1] - 1, 0), has_positions
+    ),
 )
-_register(_scatter.gather_coo, "Tensor src, Tensor index, Tensor? out", lambda src, index, out: _resized(src, index.ndim - 1, index.shape[-1]))
-_register(_scatter.gather_csr, "Tensor src, Tensor indptr, Tensor? out, SymInt length", lambda src, indptr, out, length: _resized(src, indptr.ndim - 1, length))
+_register(
+    _scatter.gather_coo,
+    "Tensor src, Tensor index, Tensor? out",
+    lambda src, index, out: _resized(src, index.ndim - 1, index.shape[-1]),
+)
+_register(
+    _scatter.gather_csr,
+    "Tensor src, Tensor indptr, Tensor? out, SymInt length",
+    lambda src, indptr, out, length: _resized(src, indptr.ndim - 1, length),
+)
 _register(_segments._segment_reduce, f"str name, float setting, Tensor x, {PREPARED}", _segment_reduce)
-_register(_segments._segment_gather, f"Tensor x, {PREPARED}", lambda x, dim, plan, kind, length, first: _resized(x, dim, length + (first or 0)))
+_register(
+    _segments._segment_gather,
+    f"Tensor x, {PREPARED}",
+    lambda x, dim, plan, kind, length, first: _resized(x, dim, length + (first or 0)),
+)
 _register(_segments._prepare, "Tensor vector, str kind, SymInt size, SymInt first, SymInt length", _prepare)
-
-
