@@ -154,6 +154,7 @@ FUNCTIONS = {
         F.max_pool2d((x * y).repeat(2, 16, 1, 1), 2) + 1,
         F.max_pool2d(x.repeat(1, 16, 1, 1), 3, 1, return_indices=True),
     ),
+    "bounds that cross": lambda x, y: x.sigmoid().logit(0.6),
     "no work": lambda x, y: (x, y.T),
 }
 

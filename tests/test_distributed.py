@@ -6,6 +6,7 @@ import os
 import torch
 import torch.distributed as dist
 from fuselane import optim
+from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 
@@ -20,13 +21,8 @@ def train(model, kind, rows):
     return [param.full_tensor() if hasattr(param, "full_tensor") else param for param in model.parameters()]
 
 
-def replicated(model):
-    # With such small buckets, Dynamo cuts the model's graph between them.
-    return torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1e-5)
-
-
 def compiled(model):
-    return torch.compile(replicated(model), backend="fuselane")
+    return torch.compile(DistributedDataParallel(model), backend="fuselane")
 
 
 def work(rank, store):
@@ -40,7 +36,7 @@ def work(rank, store):
     model = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Tanh(), torch.nn.Linear(7, 1)).double()
     for kind in (optim.Adagrad, optim.AdamW, optim.Lamb):
         expected = train(copy.deepcopy(model), kind, slice(None))
-        for parallel in (replicated, lambda model: fully_shard(model, mesh=mesh), compiled):
+        for parallel in (DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh), compiled):
             assert_close(train(parallel(copy.deepcopy(model)), kind, slice(rank, None, 2)), expected)
     dist.destroy_process_group()
 

@@ -45,13 +45,18 @@ def rounded(input: Any, decimals: int = 0) -> Any:
     return ROUND(input * scale) / scale if decimals > 0 else ROUND(input / scale) * scale
 
 
+def _within(input: Any, low: float, high: float) -> Any:
+    """Unlike `clamp`, it tries the lower bound first."""
+    return WHERE(input < low, low, WHERE(input > high, high, input))
+
+
 # For the operations of the table that have more parameters than operands.
 ADAPTERS: dict[str, Adapter] = {
     "add": _scaled("add"),
     "sub": _scaled("sub"),
     "div": lambda input, other, *, rounding_mode=None: chosen(DIVISIONS, rounding_mode)(input, other),
     "round": lambda input, *, decimals=0: rounded(input, decimals),
-    "logit": lambda input, eps=None: LOGIT(input if eps is None else CLAMP(input, eps, 1 - eps)),
+    "logit": lambda input, eps=None: LOGIT(input if eps is None else _within(input, eps, 1 - eps)),
     "gelu": lambda input, approximate="none": chosen(GELUS, approximate)(input),
 }
 

@@ -1,6 +1,7 @@
 """Gives torch's matrix products and convolutions their operands in the form that suits them best."""
 
 import math
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
