@@ -57,8 +57,9 @@ def first_step(call: Callable[[], Any]) -> tuple[float, float]:
     def timed(method: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*arguments: Any) -> Any:
             nonlocal own
-            start, result = time.perf_counter(), method(*arguments)
-            own += time.perf_counter() - start
+            # A call within a call counts once.
+            before, start, result = own, time.perf_counter(), method(*arguments)
+            own = before + time.perf_counter() - start
             return result
 
         return wrapper

@@ -10,7 +10,7 @@ from fuselane._vocabulary import OPERATIONS
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/reductions.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ("python", "reductions", "indexing", "optimizers", "compile"))])
 def test_the_examples_run(page):
     blocks, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     assert blocks
@@ -19,5 +19,5 @@ def test_the_examples_run(page):
 
 
 def test_every_operation_is_listed():
-    pages = (ROOT / "docs/operations.md").read_text() + (ROOT / "docs/reductions.md").read_text()
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("operations", "reductions", "indexing"))
     assert [name for name in (*OPERATIONS, *ALL) if not re.search(rf"`(fl\.)?{name}[`(]", pages)] == []
