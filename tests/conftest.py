@@ -28,6 +28,13 @@ def backend(request):
     _native.use_backend(None)
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        require_gpu()
+    return request.param
+
+
 @pytest.fixture
 def gpu():
     require_gpu()

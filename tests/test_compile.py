@@ -19,13 +19,6 @@ FOLLOWS_SEGMENTS = torch.__version__ >= "2.9"
 PRODUCTS = ("mm`", "convolution", "attention")
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda":
-        request.getfixturevalue("gpu")
-    return request.param
-
-
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     torch.compiler.reset()

@@ -10,7 +10,10 @@ from fuselane._vocabulary import OPERATIONS
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ("python", "reductions", "indexing", "optimizers", "compile"))])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("python", "reductions", "indexing", "optimizers", "compile"))],
+)
 def test_the_examples_run(page):
     blocks, namespace = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL), {}
     assert blocks

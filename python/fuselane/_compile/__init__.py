@@ -31,17 +31,22 @@ def _lower_for_inference(module: GraphModule, _inputs: Sequence[Any]) -> Program
     return Program(module)
 
 
+def compilers() -> dict[str, Any]:
+    """The options for AOTAutograd."""
+    return {
+        "fw_compiler": _lower,
+        "inference_compiler": _lower_for_inference,
+        "partition_fn": _partition,
+        "decompositions": decompositions(),
+        "keep_inference_input_mutations": True,
+    }
+
+
 def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[..., Any]:
     """What `torch.compile(model, backend="fuselane")` calls."""
     if options:
         raise TypeError(f"the fuselane back end takes no {' or '.join(options)}")
-    return aot_autograd(
-        fw_compiler=_lower,
-        inference_compiler=_lower_for_inference,
-        partition_fn=_partition,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )(module, inputs)
+    return aot_autograd(**compilers())(module, inputs)
 
 
 def _leaves(results: list[torch.Tensor]) -> list[torch.Tensor]:

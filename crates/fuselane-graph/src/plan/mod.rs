@@ -264,8 +264,8 @@ impl<'a> Planner<'a> {
                 }
                 Err((node, reason)) => {
                     assert!(
-                        pending.len() <= self.graph.nodes().len() + 1,
-                        "the planner makes no progress at {node} of\n{}",
+                        pending.len() <= self.graph.nodes().len() + 1 && !self.homes.contains_key(&node),
+                        "the planner makes no progress at {node} ({reason}) of\n{}",
                         self.graph
                     );
                     pending.push((vec![self.temporary(node)], Some(reason)));
@@ -373,7 +373,8 @@ impl<'a> Planner<'a> {
         } else {
             self.graph.unviewed(node)
         };
-        let array = if let Source::Input(input) = self.graph[base].source { input } else { self.homes.get(&base)?.1 };
+        let input = if let Source::Input(input) = self.graph[base].source { Some(input) } else { None };
+        let array = self.homes.get(&base).map(|&(_, array)| array).or(input)?;
         let (offset, layout) = self.arrays[array].view(&view);
         layout.is_contiguous().then_some((array, offset, layout))
     }

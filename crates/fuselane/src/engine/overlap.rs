@@ -113,10 +113,10 @@ pub fn hazards(
                 // A segment's own value is written last, and once. Its elements may be written by an earlier phase.
                 let is_per_row = own.reduces() && write.is_still(own.kept..own.rank());
                 let is_in_order =
-                    own.segment_dim.map_or(!is_per_row, |dim| write.strides[dim] != 0 && read.strides[dim] != 0);
+                    || own.segment_dim.map_or(!is_per_row, |dim| write.strides[dim] != 0 && read.strides[dim] != 0);
                 let is_in_step = writes.len() == 1
                     && std::ptr::eq(own, domain)
-                    && is_in_order
+                    && is_in_order()
                     && read.indexed.is_empty()
                     && (read.size(), &read.strides) == (write.size(), &write.strides);
                 hazards.extend((input < inputs).then(|| Hazard {
