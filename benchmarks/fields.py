@@ -4,7 +4,6 @@ python benchmarks/fields.py cpu
 python benchmarks/fields.py cuda
 """
 
-import functools
 import math
 import statistics
 from collections.abc import Callable
@@ -57,8 +56,8 @@ def make(kind: str, count: int) -> torch.Tensor:
     }[kind.replace("_", " ")]()
 
 
-def cast(xp: Any, x: Any, name: str) -> Any:
-    return x.astype(name) if xp is np else x.to(getattr(torch, name))
+def cast(xp: Any, x: Any, dtype: Any) -> Any:
+    return x.astype(dtype) if xp == np else x.to(dtype)
 
 
 @case("vector vector vector", False)
@@ -103,13 +102,13 @@ def wind_chill(xp: Any, heat: Any, wind: Any) -> Any:
 
 @case("image")
 def grey(xp: Any, image: Any) -> Any:
-    wide = cast(xp, image, "int32")
-    return cast(xp, (77 * wide[..., 0] + 150 * wide[..., 1] + 29 * wide[..., 2]) >> 8, "uint8")
+    wide = cast(xp, image, xp.int32)
+    return cast(xp, (77 * wide[..., 0] + 150 * wide[..., 1] + 29 * wide[..., 2]) >> 8, xp.uint8)
 
 
 @case("image")
 def to_luma_and_chroma(xp: Any, image: Any) -> Any:
-    red, green, blue = (cast(xp, image[..., channel], "float32") for channel in range(3))
+    red, green, blue = (cast(xp, image[..., channel], xp.float32) for channel in range(3))
     luma = 0.299 * red + 0.587 * green + 0.114 * blue
     return xp.stack([luma, 0.564 * (blue - luma) + 128, 0.713 * (red - luma) + 128], -1)
 
@@ -121,7 +120,7 @@ def to_planes(xp: Any, image: Any) -> Any:
 
 @case("image image")
 def blend(xp: Any, front: Any, back: Any) -> Any:
-    return cast(xp, (cast(xp, front, "int16") * 77 + cast(xp, back, "int16") * 51) >> 7, "uint8")
+    return cast(xp, (cast(xp, front, xp.int16) * 77 + cast(xp, back, xp.int16) * 51) >> 7, xp.uint8)
 
 
 @case("colours")
@@ -137,7 +136,7 @@ def saturation(xp: Any, colours: Any) -> Any:
 
 @case("image table")
 def tone_curve(xp: Any, image: Any, table: Any) -> Any:
-    return table[cast(xp, image, "int64")]
+    return table[cast(xp, image, xp.int64)]
 
 
 @case("grid")
@@ -173,7 +172,7 @@ def wiener(xp: Any, seen: Any, response: Any) -> Any:
 
 @case("samples")
 def mu_law(xp: Any, stereo: Any) -> Any:
-    mono = cast(xp, stereo, "float32").mean(1) / 32768
+    mono = cast(xp, stereo, xp.float32).mean(1) / 32768
     return xp.sign(mono) * xp.log1p(255 * xp.abs(mono)) / math.log(256)
 
 
@@ -194,7 +193,7 @@ def periodic_laplacian(xp: Any, u: Any) -> Any:
 
 @case("grid")
 def life(xp: Any, noise: Any) -> Any:
-    cells = cast(xp, noise > 0.5, "uint8")
+    cells = cast(xp, noise > 0.5, xp.uint8)
     rows = cells + xp.roll(cells, 1, 0) + xp.roll(cells, -1, 0)
     near = rows + xp.roll(rows, 1, 1) + xp.roll(rows, -1, 1)
     return (near == 3) | ((near == 4) & (cells == 1))
@@ -287,13 +286,17 @@ def hash_buckets(xp: Any, keys: Any) -> Any:
 
 def measure(function: Callable[..., Any], xp: Any, tensors: list[torch.Tensor], size: str, compiles: bool) -> float:
     """Returns how many times faster than the best peer it is."""
-    plain, arrays = functools.partial(function, xp), tensors if xp is torch else list(map(to_numpy, tensors))
+
+    def plain(*given: Any) -> Any:
+        return function(xp, *given)
+
+    arrays = tensors if xp is torch else list(map(to_numpy, tensors))
     calls = {"ours": bound(fl.fuse(plain, strict=True), arrays), xp.__name__: bound(plain, arrays)}
     for ours, expected in zip(*(map(widened, parts(call())) for call in calls.values()), strict=True):
         torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-4 * max(1, expected.abs().max().item()))
     if compiles and xp is torch and size == "large":
         torch.compiler.reset()
-        calls["torch.compile"] = bound(torch.compile(lambda *given: plain(*given), dynamic=False), arrays)
+        calls["torch.compile"] = bound(torch.compile(plain, dynamic=False), arrays)
     times = compare(calls, rounds=3, seconds=0.01, drops_slow=True)
     ours, best = times.pop("ours"), min(times, key=times.__getitem__)
     name, target = f"{function.__name__} {size}".replace("_", " "), times[best] / 2

@@ -439,3 +439,21 @@ def test_arrays_are_freed_between_breaks():
         return [reference() is None for reference in references]
 
     assert fl.fuse(function)(np.ones(3))[:2] == [True, True]
+
+
+def test_objects_that_are_passed_around_keep_their_identity():
+    weight, layer = torch.ones(2), torch.nn.LayerNorm(2)
+
+    def scaled(x):
+        return x * weight
+
+    def count_same(module, own_layer, function):
+        return (module is torch) + 2 * (own_layer is layer) + 4 * (function is scaled)
+
+    def count_equal(module, own_layer, function):
+        return (module in (torch,)) + 2 * (own_layer == layer) + 4 * (function == scaled)
+
+    for count in (count_same, count_equal):
+        fused = fl.fuse(lambda x, count=count: x + count(torch, layer, scaled))
+        assert [fused(torch.zeros(1)).item() for _ in range(2)] == [7, 7]
+    assert fused.explain(torch.zeros(1)).retraces is None

@@ -58,6 +58,9 @@ class Analysis(Guards):
         self.passed_around: list[Any] = []
         self.loose: set[str] = set()
         self.visits = 0
+        # An object that is used whole gets a stand-in, which `is` could tell from it.
+        self.replaced_whole: str | None = None
+        self.compares_identity = False
         self.under_way: list[FunctionType] = []
         self.recursive: set[FunctionType] = set()
         # What the call's own objects become, by position or keyword.
@@ -129,6 +132,8 @@ class Analysis(Guards):
                 makers["__call__"] = self.visit_call(place, name, given)
             elif place.value.__name__ in NAMES:
                 makers.update({key: Place(form).maker() for key, form in replaced_members(place.value).items()})
+        if use.is_bare and any(makers.values()):
+            self.replaced_whole = name
         return object_maker(place.maker(), makers)
 
     def visit_member(self, place: Place, key: str, use: Use, name: str, given: Given | None = None) -> Maker | None:
@@ -203,6 +208,7 @@ class Analysis(Guards):
         if usage.effect:
             self.open(usage.effect, usage.looks_up_names)
         self.loose |= usage.loose
+        self.compares_identity |= usage.compares_identity
         self.under_way.append(function)
 
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -291,6 +297,8 @@ def analyse(
         if maker := analysis.visit(place, BARE, "an argument"):
             replaced[key] = maker
     analysis.check_loose_attributes()
+    if analysis.compares_identity and analysis.replaced_whole:
+        analysis.open(f"may compare `{analysis.replaced_whole}` by `is`", is_blind=False)
 
     fetches = list(map(tuple, analysis.fetches))
     if analysis.open_because:

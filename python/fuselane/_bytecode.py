@@ -45,6 +45,8 @@ class Usage:
         self.loose: set[str] = set()
         self.effect: str | None = None
         self.looks_up_names = False
+        # It has an `is` whose right side is no constant.
+        self.compares_identity = False
         self._scan(code, {*code.co_varnames, *code.co_cellvars, *code.co_freevars})
         if self.assigned & set(code.co_freevars):
             self.effect = "assigns to a variable of its closure"
@@ -53,8 +55,11 @@ class Usage:
         """`own` holds the names that mean the outermost function's variables here."""
         cells = {*code.co_cellvars, *code.co_freevars}
         chain: Use | None = None
+        previous = ""
         for instruction in dis.get_instructions(code):
             name, value = instruction.opname, instruction.argval
+            self.compares_identity |= name == "IS_OP" and previous != "LOAD_CONST"
+            previous = name
             if chain and (instruction.is_jump_target or name not in (*ATTRIBUTE_LOADS, "EXTENDED_ARG")):
                 chain.is_bare, chain = True, None
             if name in ATTRIBUTE_LOADS:

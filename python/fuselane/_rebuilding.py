@@ -24,6 +24,12 @@ class StandIn:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return vars(self).get("__call__", self._fuselane_original)(*arguments, **keywords)
 
+    def __eq__(self, other: object) -> bool:
+        return self._fuselane_original is (other._fuselane_original if type(other) is StandIn else other)
+
+    def __hash__(self) -> int:
+        return hash(self._fuselane_original)
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self._fuselane_original)
@@ -66,6 +72,7 @@ def function_maker(function: FunctionType, surroundings: Surroundings, owner: Ma
         defaults = tuple(_replaced(function.__defaults__, surroundings.defaults, values).values())
         copy = FunctionType(function.__code__, namespace, function.__name__, defaults, closure)
         copy.__kwdefaults__ = _replaced(function.__kwdefaults__, surroundings.keyword_defaults, values)
+        copy = values[-1].setdefault(function, copy)
         return MethodType(copy, owner(values)) if owner else copy
 
     return make
@@ -75,6 +82,9 @@ def call_maker(function: Maker, replaced: dict[int | str, Maker]) -> Callable[..
     """Makes the callee, and the arguments with those replaced that have a maker, by position or keyword."""
 
     def rebuild(values: list[Any], arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> tuple[Any, ...]:
+        # A function has one copy, however it is reached, so that it equals itself.
+        values = [*values, {}]
+
         def made(key: int | str, argument: Any) -> Any:
             return replaced[key](values) if key in replaced else argument
 
