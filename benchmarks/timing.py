@@ -50,6 +50,8 @@ def compare(
     """
     first = {}
     for name, call in calls.items():
+        # The very first call may compile.
+        wait(call())
         first[name] = batch(call, 1)
         if not drops_slow or first[name] < 0.1:
             first[name] = min(batch(call, 2 if first[name] < seconds else 1) for _ in range(2))

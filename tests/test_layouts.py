@@ -171,3 +171,22 @@ def test_random_expressions_have_the_same_bits_as_the_interpreter(backend, seed)
             for one, other in zip(actual, interpreter.run(function, *operands), strict=True):
                 assert_same(one, other)
         fl._native.use_backend(None if backend.name == "cuda" else backend.name)
+
+
+@pytest.mark.parametrize("fields", [2, 3, 4, 8])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.float32, torch.float64])
+def test_the_fields_of_records(backend, dtype, fields):
+    def function(x):
+        return torch.stack([x[..., field] * 2 + x[..., field - 1] for field in range(fields)], -1)
+
+    x = torch.randint(50, (3, 1100, fields)).to(dtype)[:, 1:]
+    assert torch.equal(backend.run(function, x), function(x))
+
+
+@pytest.mark.parametrize("shape", [(300, 301), (2, 5, 20000), (3, 150, 500)])
+def test_a_long_reduction_of_arrays_in_both_orders(backend, shape):
+    def function(a, b):
+        return (a * b).sum((-2, -1)), (a - b).argmax()
+
+    a, b = torch.randint(9, shape), torch.randint(1000, (*shape[:-2], shape[-1], shape[-2])).mT
+    assert all(map(torch.equal, backend.run(function, a, b), function(a, b)))

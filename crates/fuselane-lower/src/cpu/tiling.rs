@@ -29,6 +29,7 @@ const LEAST_DIRECT_TILE: usize = 2048;
 /// The elements of a chunk, for dense rows of a reduction and for ones that lie side by side. These fix the order of
 /// combining, so they depend on nothing but a row's shape.
 const DENSE_CHUNK: usize = 1 << 14;
+const SQUARE_SIDE: usize = DENSE_CHUNK.isqrt();
 const COLUMN_CHUNK: usize = 256;
 /// The columns that are accumulated at once. Their partial results should stay in the first cache.
 const ACCUMULATED_COLUMNS: usize = 2048;
@@ -192,6 +193,18 @@ impl Tiling {
         };
         let schedule = Schedule::Along { longest, looks_ahead: longest < usize::MAX && !stage.is_single_pass() };
         let mut tiling = Self::routed(domain.clone(), schedule, kept - 1..kept, kept..rank);
+        let is_transposed =
+            |walk: &Walk| rank >= kept + 2 && walk.strides[rank - 2] == walk.unit() && walk.strides[rank - 1] != 0;
+        if is_partial
+            && domain.operands[..domain.reads].iter().any(is_transposed)
+            && domain.extents[rank - 1] > 2 * SQUARE_SIDE
+        {
+            // A square chunk reads whole lines of both orders, but is no part of a row that lies in place.
+            let reads = tiling.routes[..domain.reads].iter_mut().filter(|route| **route != Route::Repeated);
+            reads.for_each(|route| *route = Route::Staged);
+            (rank - 2..rank).for_each(|dim| _ = tiling.fill(dim..dim + 1, SQUARE_SIDE));
+            return tiling;
+        }
         let length = tiling.fill(kept..rank, if is_partial { DENSE_CHUNK } else { usize::MAX });
         let rows = match tiling.staged_sizes().next() {
             _ if !stage.formula.accumulated.is_empty() => usize::MAX,

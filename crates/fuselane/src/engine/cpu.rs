@@ -11,15 +11,14 @@ use fuselane_lower::{Stage, Walk};
 use fuselane_x86::Executable;
 use smallvec::SmallVec;
 
+use super::buffer::{Buffer, LINE};
 use super::cache::KernelCache;
 use super::kernel::{Scalars, address};
-use super::staging::{self, Side};
 use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
 
 /// No executor gains from a second thread on less work than this, in nanoseconds.
 pub const LEAST_SHARED_NANOS: f64 = 4.6e3;
-const LINE: usize = 64;
 /// How many bytes ahead a kernel prefetches.
 const LEAD: usize = 2048;
 
@@ -89,29 +88,6 @@ pub fn warm_up() {
     ));
 }
 
-/// A staged operand's buffer.
-struct Buffer {
-    operand: usize,
-    /// From the start of the thread's scratch memory.
-    offset: usize,
-    strides: Strides,
-}
-
-impl Buffer {
-    /// A buffer at `offset`, and its end. An operand that all rows share takes only one.
-    fn new(tiling: &Tiling, operand: usize, offset: usize) -> (Self, usize) {
-        let (Tiling { tile, rows, .. }, walk) = (tiling, &tiling.domain.operands[operand]);
-        let (mut strides, mut bytes) = (Strides::from_elem(0, tile.len()), walk.size());
-        for dim in (0..tile.len()).rev().filter(|dim| !(rows.contains(dim) && walk.is_still(rows.clone()))) {
-            // An odd number of lines from row to row spreads a column over all the cache's sets.
-            bytes = if rows.contains(&dim) && dim + 1 == rows.end { (bytes.div_ceil(LINE) | 1) * LINE } else { bytes };
-            strides[dim] = bytes as isize;
-            bytes *= tile[dim];
-        }
-        (Self { operand, offset, strides }, offset + bytes.next_multiple_of(LINE))
-    }
-}
-
 pub struct CpuLaunch {
     pub stage: Stage,
     key: Key,
@@ -147,15 +123,9 @@ impl CpuLaunch {
 
         let (Tiling { domain, tile, routes, rows, reduced, .. }, counts) = (&tiling, tiling.counts());
         let mut template = Words::from_elem(0, word::scalar(routes.len(), stage.scalars.len()));
-        let (mut buffers, mut scratch_bytes) = (Vec::<Buffer>::new(), 0);
+        let (buffers, scratch_bytes) = Buffer::all(&tiling);
         for (operand, walk) in domain.operands.iter().enumerate() {
-            let mut strides = &walk.strides;
-            if routes[operand] == Route::Staged {
-                let buffer;
-                (buffer, scratch_bytes) = Buffer::new(&tiling, operand, scratch_bytes);
-                buffers.push(buffer);
-                strides = &buffers[buffers.len() - 1].strides;
-            }
+            let strides = buffers.iter().find(|own| own.operand == operand).map_or(&walk.strides, |own| &own.strides);
             let pitch = rows.clone().last().map_or(0, |dim| strides[dim]);
             template[word::pitch(operand)] = pitch as u64;
             template[word::lead(operand)] = lead(&tiling, operand, pitch) as u64;
@@ -279,24 +249,9 @@ impl CpuLaunch {
                 let offset: isize = places.iter().zip(jumps).map(|(&place, jump)| place as isize * jump).sum();
                 words[word::address(operand)] = origin[word::address(operand)].wrapping_add_signed(offset as i64);
             }
-            let transfer = |Buffer { operand, offset, strides }: &Buffer, home: usize| {
-                let walk = &domain.operands[*operand];
-                let (buffer, home) =
-                    (Side { address: scratch_start + offset, strides }, Side { address: home, strides: &walk.strides });
-                let distinct: Shape = extents
-                    .iter()
-                    .zip(strides)
-                    .map(|(&extent, &stride)| if stride == 0 { 1 } else { extent })
-                    .collect();
-                // SAFETY: the tile lies within the domain, and the buffer has room for a whole tile.
-                unsafe {
-                    match *operand < domain.reads {
-                        true if walk.is_counter() => staging::count(buffer, home, &distinct, walk.size()),
-                        true => staging::copy(buffer, home, &distinct, walk.size()),
-                        false => staging::copy(home, buffer, &distinct, walk.size()),
-                    }
-                }
-            };
+            // SAFETY: the tile lies within the domain, and the scratch memory has room for the buffers.
+            let transfer =
+                |buffer: &Buffer, home| unsafe { buffer.transfer(&self.tiling, extents, home, scratch_start) };
             for (staged, home) in self.buffers.iter().zip(&mut homes[..]) {
                 let own = std::mem::replace(
                     &mut words[word::address(staged.operand)],

@@ -3,6 +3,7 @@
 //! A [`Program`] is a graph made ready for given strides; it runs on raw addresses.
 
 mod batch;
+mod buffer;
 mod cache;
 mod cpu;
 mod faults;
