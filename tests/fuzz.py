@@ -133,7 +133,7 @@ def outcome(program, arguments, device, trains):
     results = program(*arguments)
     gradients = []
     if roots := [result for result in results if result.requires_grad]:
-        seeds = [torch.arange(root.numel(), device=device).sin().view(root.shape).to(root) for root in roots]
+        seeds = [torch.arange(root.numel()).sin().view(root.shape).to(root) for root in roots]
         gradients = torch.autograd.grad(roots, sources, seeds, materialize_grads=True)
     return [array.detach().cpu() for array in (*results, arguments[3], *gradients)]
 

@@ -219,3 +219,11 @@ def test_special_values_are_treated_as_in_dense_rows(backend):
 def test_bad_input(make, error, words):
     with pytest.raises(error, match=words):
         make()
+
+
+def test_a_large_softmax_of_short_rows_has_the_bits_of_a_small_one(device):
+    x, index = torch.randn(300_000, 8, device=device), torch.randint(20_000, (300_000,), device=device)
+    is_early = index < 100
+    whole, part = fl.Segments(index, 20_000).softmax(x), fl.Segments(index[is_early], 100).softmax(x[is_early])
+    assert torch.equal(whole[is_early], part)
+    assert torch.allclose(whole[index == 19_999], x[index == 19_999].softmax(0))

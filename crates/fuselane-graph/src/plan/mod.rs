@@ -150,8 +150,14 @@ pub struct PlannedKernel {
 
 /// The kernels that compute `results`, in order. `arrays` holds the layouts of the inputs and the results, and gets
 /// those of the temporaries. `natural` is from [`natural_strides`](crate::natural_strides).
-pub fn plan(graph: &Graph, results: &[NodeId], arrays: &mut Vec<Layout>, natural: &[Strides]) -> Vec<PlannedKernel> {
-    let mut planner = Planner::new(graph, natural, arrays);
+pub fn plan(
+    graph: &Graph,
+    results: &[NodeId],
+    arrays: &mut Vec<Layout>,
+    natural: &[Strides],
+    is_for_gpu: bool,
+) -> Vec<PlannedKernel> {
+    let mut planner = Planner { is_for_gpu, ..Planner::new(graph, natural, arrays) };
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
     planner.place_early(&mut roots);
@@ -238,11 +244,20 @@ struct Planner<'a> {
     groups: Vec<Group>,
     /// The group and the array of each stored node.
     homes: FxHashMap<NodeId, (usize, usize)>,
+    is_for_gpu: bool,
 }
 
 impl<'a> Planner<'a> {
     fn new(graph: &'a Graph, natural: &'a [Strides], arrays: &'a mut Vec<Layout>) -> Self {
-        Self { graph, natural, given: arrays.len(), arrays, groups: Vec::new(), homes: FxHashMap::default() }
+        Self {
+            graph,
+            natural,
+            given: arrays.len(),
+            arrays,
+            groups: Vec::new(),
+            homes: FxHashMap::default(),
+            is_for_gpu: false,
+        }
     }
 
     fn temporary(&mut self, node: NodeId) -> Root {
@@ -326,7 +341,11 @@ impl<'a> Planner<'a> {
         let (frame, count) = (frame_of(leader), graph[roots[0].node].count());
         let fits = |frame: &Frame| match self.is_per_row(roots[0], Some(frame), usize::MAX) {
             true => count == frame.rows(),
-            false => count == frame.count() && frame.segments.is_none_or(|segments| segments.covers),
+            false => {
+                count == frame.count()
+                    && frame.segments.is_none_or(|segments| segments.covers)
+                    && !(self.is_for_gpu && frame.scatters_short_writes())
+            }
         };
         if let Some((leader, _)) = leader.zip(frame.as_ref()).filter(|(_, frame)| !fits(frame)) {
             return Err((leader, Reason::OtherRows));

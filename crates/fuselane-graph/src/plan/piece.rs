@@ -68,6 +68,15 @@ impl Frame {
         (suits && other.runs == [(blocks * rows, false), (length, true)]).then_some([blocks, rows, length])
     }
 
+    /// Whether a result for each element would be many short writes in the segments' order. A GPU is quicker to store the
+    /// segments' values, and to write the elements in their own order.
+    pub fn scatters_short_writes(&self) -> bool {
+        const SHORTEST_WRITE: usize = 16;
+        const MOST_CACHED: usize = 1 << 21;
+        let is_unordered = self.segments.is_some_and(|segments| segments.order.is_some());
+        is_unordered && self.runs[2].0 < SHORTEST_WRITE && self.count() > MOST_CACHED
+    }
+
     /// The elements of a row.
     pub fn length(&self) -> usize {
         self.runs.iter().filter(|run| run.1).map(|run| run.0).product()

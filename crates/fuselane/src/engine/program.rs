@@ -90,8 +90,9 @@ impl Program {
         let nodes: Vec<NodeId> = results.iter().map(|&(node, _)| node).collect();
         let (given, is_host) = (arrays.len(), !matches!(backend, Backend::Cuda(_)));
         let is_existing = |array: usize| matches!(results[array - inputs.len()].1, Placement::Existing(_));
-        let tallied = Backend::CPUS.contains(&backend).then(|| graph.tallied(&nodes)).flatten();
-        let mut planned = plan(tallied.as_ref().unwrap_or(graph), &nodes, &mut arrays, &natural);
+        let is_cpu = Backend::CPUS.contains(&backend);
+        let tallied = is_cpu.then(|| graph.tallied(&nodes)).flatten();
+        let mut planned = plan(tallied.as_ref().unwrap_or(graph), &nodes, &mut arrays, &natural, !is_cpu);
         let checks = |kernel: &PlannedKernel| kernel.pieces.iter().any(|piece| piece.formula.checks());
         let overwrites = |kernel: &PlannedKernel| {
             let mut written = kernel.pieces.iter().flat_map(|piece| &piece.operands[piece.reads..]);
