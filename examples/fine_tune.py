@@ -1,4 +1,4 @@
-"""Fine-tunes distilgpt2 for a few steps with torch's AdamW and with fuselane's, and prints the losses and step times."""
+"""Fine-tunes distilgpt2 for a few steps with torch's AdamW and with ours, and prints the losses and step times."""
 
 import argparse
 import copy

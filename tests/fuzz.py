@@ -17,8 +17,8 @@ from torch._functorch.aot_autograd import aot_function
 
 SIZES = [1, 2, 3, 4, 5, 8, 17, 33, 64, 130, 300]
 MOST_ELEMENTS = 40_000
-# `a` and `b` are arrays; `d` and `e` are dimensions of `a`, `n` is the size of `d`, and `k` a place in it. `i` is a vector
-# of places in `d`, and `j` has one of five segments for each place.
+# `a` and `b` are arrays; `d` and `e` are dimensions of `a`, `n` is the size of `d`, and `k` a place in it. `i` is a
+# vector of places in `d`, and `j` has one of five segments for each place.
 STATEMENTS = """
 {new} = {a} + {b}
 {new} = {a} * {b} - 0.5
