@@ -3,6 +3,7 @@
 import copy
 import os
 
+import pytest
 import torch
 import torch.distributed as dist
 from fuselane import optim
@@ -38,8 +39,11 @@ def work(rank, store):
         expected = train(copy.deepcopy(model), kind, slice(None))
         for parallel in (DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh), compiled):
             assert_close(train(parallel(copy.deepcopy(model)), kind, slice(rank, None, 2)), expected)
-    dist.destroy_process_group()
+    dist.barrier()
+    # A compiled model keeps gloo's threads alive, which can abort the process while the interpreter shuts down.
+    os._exit(0)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="this torch cannot shard on a CPU")
 def test_replicated_and_sharded_parameters(tmp_path):
     torch.multiprocessing.spawn(work, (tmp_path / "store",), nprocs=2)

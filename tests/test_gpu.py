@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import threading
-from pathlib import Path
 
 import fuselane as fl
 import numpy as np
@@ -17,6 +16,7 @@ import torch.nn.functional as F
 from fuselane._vocabulary import OPERATIONS
 from support import ALL_DTYPES, DTYPES, FLOATS, sample, using
 from torch.testing import assert_close
+from workloads import workloads
 
 
 def find_ptxas():
@@ -86,10 +86,19 @@ def test_ptxas_takes_every_operation(tmp_path, dtype):
     assemble(tmp_path, "sm_75", kernels_of("sm_75", function, x[:-1:2], x[1::2]), may_spill=True)
 
 
-def test_ptxas_spills_nothing_in_the_benchmarks(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_ptxas_takes_gathers_and_segments_without_spills(tmp_path, architecture):
+    def function(x, w, source, target):
+        edges = fl.Segments(target, 600)
+        return edges.sum(x[source] * edges.softmax(w)[:, None]), edges.argmax(x[source])
+
+    arguments = torch.ones(600, 64), torch.ones(9000), *torch.randint(600, (2, 9000))
+    assemble(tmp_path, architecture, kernels_of(architecture, function, *arguments))
+
+
+def test_ptxas_spills_nothing_in_the_benchmarks(tmp_path):
     # `explain` runs the simulated kernels, so the arrays are smaller.
-    for workload in importlib.import_module("workloads").workloads("cpu", shrink=32):
+    for workload in workloads("cpu", shrink=32):
         assemble(tmp_path, "sm_90", kernels_of("sm_90", workload.formula.torch, *workload.make()))
 
 

@@ -187,7 +187,9 @@ class Fused(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._update()
+        # There is nothing in it for `torch.compile` to gain.
+        disable: Any = torch.compiler.disable
+        (disable(self._update) if torch.compiler.is_dynamo_compiling() else self._update)()
         return loss
 
     def _update(self) -> None:
