@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
 
@@ -71,6 +72,9 @@ pub struct Device {
     ordinal: usize,
     architecture: Architecture,
     mailbox: usize,
+    /// The modules of dropped functions. The next launch outside a capture unloads them.
+    retired: Mutex<Vec<usize>>,
+    has_retired: AtomicBool,
 }
 
 impl Device {
@@ -97,7 +101,8 @@ impl Device {
         // SAFETY: the driver has started, and the call writes only to the local value.
         let retain = |context| unsafe { sys::cuDevicePrimaryCtxRetain(context, handle) };
         let context = query(null_mut(), "open a device", retain)? as usize;
-        let device = Self { context, ordinal, architecture, mailbox: 0 };
+        let device =
+            Self { context, ordinal, architecture, mailbox: 0, retired: Mutex::default(), has_retired: false.into() };
         Ok(Self { mailbox: device.enter(allocate_mailbox)?, ..device })
     }
 
@@ -155,21 +160,33 @@ impl Device {
         }
     }
 
-    /// Compiles a PTX module and finds its entry `name`. The module stays loaded: a captured graph may name it.
+    /// Compiles a PTX module and finds its entry `name`.
     pub fn load(&'static self, ptx: &str, name: &str) -> Result<Function, Error> {
         let mut log = vec![0_u8; 1 << 14];
         let [source, entry] = [ptx, name].map(|text| CString::new(text).unwrap_or_default());
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), log.len() as *mut c_void];
         // SAFETY: the strings end in NUL, and the log buffer has the size that the options give.
-        let handle = self.enter(|| unsafe {
+        let handles = self.enter(|| unsafe {
             let module = query(null_mut(), "load it", |module| {
                 sys::cuModuleLoadDataEx(module, source.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
             })?;
-            query(null_mut(), "find it", |function| sys::cuModuleGetFunction(function, module, entry.as_ptr()))
+            let find = |function| sys::cuModuleGetFunction(function, module, entry.as_ptr());
+            Ok((module as usize, query(null_mut(), "find it", find)? as usize))
         });
         let failure = |error: Error| Error::Compile { reason: error.to_string(), log: text(&log), ptx: ptx.to_owned() };
-        Ok(Function { device: self, handle: handle.map_err(failure)? as usize })
+        let (module, handle) = handles.map_err(failure)?;
+        Ok(Function { device: self, module, handle, is_captured: false.into() })
+    }
+
+    /// The context must be current.
+    fn unload_retired(&self) -> Result<(), Error> {
+        self.has_retired.store(false, Relaxed);
+        let modules = std::mem::take(&mut *self.retired.lock().unwrap_or_else(PoisonError::into_inner));
+        self.synchronize()?;
+        // SAFETY: no function or graph names these modules, and their kernels have finished.
+        let unload = |module: usize| check(unsafe { sys::cuModuleUnload(module as sys::CUmodule) }, "unload a kernel");
+        modules.into_iter().try_for_each(unload)
     }
 
     /// Waits for all work on the device, and returns any error that it met.
@@ -189,17 +206,32 @@ impl Device {
 /// The size of [`Device::mailbox`].
 pub const MAILBOX_BYTES: usize = 4096;
 
-/// The first use of a device may be during a graph capture, whose default mode forbids this allocation.
+/// The default stream cannot be captured.
+fn is_capturing(stream: sys::CUstream) -> Result<bool, Error> {
+    let none = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the call writes only to the local value.
+    let ask = |status| unsafe { sys::cuStreamIsCapturing(stream, status) };
+    Ok(!stream.is_null() && query(none, "inspect a stream", ask)? != none)
+}
+
+/// The first use of a device may be during a graph capture, whose default mode forbids some calls.
+fn beside_captures<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the call writes only to the local value.
+    let mut exchange = || check(unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) }, "set a capture mode");
+    exchange()?;
+    let result = work();
+    exchange().and(result)
+}
+
 fn allocate_mailbox() -> Result<usize, Error> {
-    let (action, mut mode) = ("allocate host memory", sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
-    // SAFETY: each call writes only to the local value, and the memory has the size that is cleared.
-    unsafe {
-        check(sys::cuThreadExchangeStreamCaptureMode(&raw mut mode), action)?;
-        let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
-        let memory = query(null_mut(), action, |memory| sys::cuMemHostAlloc(memory, MAILBOX_BYTES, flags));
-        check(sys::cuThreadExchangeStreamCaptureMode(&raw mut mode), action)?;
-        memory.inspect(|memory| memory.cast::<u8>().write_bytes(0, MAILBOX_BYTES)).map(|memory| memory as usize)
-    }
+    // SAFETY: the call writes only to the local value, and the memory has the size that is cleared.
+    beside_captures(|| unsafe {
+        let allocate = |memory| sys::cuMemHostAlloc(memory, MAILBOX_BYTES, sys::CU_MEMHOSTALLOC_DEVICEMAP);
+        let memory = query(null_mut(), "allocate host memory", allocate)?;
+        memory.cast::<u8>().write_bytes(0, MAILBOX_BYTES);
+        Ok(memory as usize)
+    })
 }
 
 /// Set once a device has been asked for, so that `opened` does not start the driver itself.
@@ -213,7 +245,19 @@ fn text(buffer: &[u8]) -> String {
 #[derive(Debug)]
 pub struct Function {
     device: &'static Device,
+    module: usize,
     handle: usize,
+    /// A captured graph may name it at any time, so it stays loaded.
+    is_captured: AtomicBool,
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        if !*self.is_captured.get_mut() {
+            self.device.retired.lock().unwrap_or_else(PoisonError::into_inner).push(self.module);
+            self.device.has_retired.store(true, Relaxed);
+        }
+    }
 }
 
 impl Function {
@@ -241,7 +285,14 @@ impl Function {
                 null_mut(),
             )
         };
-        self.device.enter(|| check(launch(), "launch a kernel"))
+        self.device.enter(|| {
+            if is_capturing(stream)? {
+                self.is_captured.store(true, Relaxed);
+            } else if self.device.has_retired.load(Relaxed) {
+                self.device.unload_retired()?;
+            }
+            check(launch(), "launch a kernel")
+        })
     }
 }
 

@@ -37,11 +37,13 @@ impl Emitter<'_> {
 
     fn transfers(&mut self, access: Access, lanes: usize) -> Vec<Transfer> {
         let size = access.cell.size();
-        let moves_together = access.pattern == Pattern::Aligned
-            && access.mask.is_none_or(|mask| self.kernel.type_of(mask).lanes == 1)
-            && lanes * size >= 4;
-        let step = if moves_together { lanes.min(16 / size) } else { 1 };
-        let lanes_per_word = if moves_together { (4 / size).max(1) } else { 1 };
+        let has_one_mask = access.mask.is_none_or(|mask| self.kernel.type_of(mask).lanes == 1);
+        let (step, lanes_per_place) = match access.pattern {
+            Pattern::Aligned if has_one_mask && lanes * size >= 4 => (lanes.min(16 / size), 1),
+            Pattern::Records(width) => (width.into(), width.into()),
+            _ => (1, 1),
+        };
+        let lanes_per_word = if step > 1 { (4 / size).max(1) } else { 1 };
         let space = if access.space == Space::Global { "global" } else { "shared" };
         let count = ["", "", ".v2", "", ".v4"][step / lanes_per_word];
         let ty = match access.cell {
@@ -50,13 +52,14 @@ impl Emitter<'_> {
         };
         let first = self.element_address(access, 0);
         let transfer = |first_lane: usize| {
+            let place = first_lane / lanes_per_place;
             let address = match access.pattern {
-                Pattern::Indexed | Pattern::Offsets if first_lane > 0 => {
-                    format!("[{}]", self.element_address(access, first_lane))
+                Pattern::Indexed | Pattern::Offsets | Pattern::Records(_) if place > 0 => {
+                    format!("[{}]", self.element_address(access, place))
                 }
                 _ => format!("[{first}+{}]", first_lane * size),
             };
-            let guard = access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, first_lane)));
+            let guard = access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, place)));
             Transfer { first_lane, lanes: step, guard, suffix: format!("{space}{count}.{ty}"), address, lanes_per_word }
         };
         (0..lanes).step_by(step).map(transfer).collect()

@@ -243,7 +243,8 @@ impl Emitter<'_> {
                 Binary::Mul if scalar.is_float() => format!("mul.{rounded}"),
                 Binary::Mul => format!("mul.lo.{ty}"),
                 Binary::MulHigh => format!("mul.hi.u{width}"),
-                Binary::Div => format!("div.{rounded}"),
+                Binary::TameDiv if scalar == Scalar::F32 => return self.tame_quotient(sources[0], sources[1]),
+                Binary::Div | Binary::TameDiv => format!("div.{rounded}"),
                 Binary::Min if scalar.is_float() => format!("min.NaN.{ty}"),
                 Binary::Max if scalar.is_float() => format!("max.NaN.{ty}"),
                 Binary::Min => format!("min.{ty}"),
@@ -305,6 +306,19 @@ impl Emitter<'_> {
             | Op::Clock(_) => unreachable!("`define` writes it"),
         };
         self.compute(&opcode, scalar, sources)
+    }
+
+    /// One Newton step mends the reciprocal, and one more makes the quotient correctly rounded. The remainder is
+    /// subtracted, so that a zero keeps its sign.
+    fn tame_quotient(&mut self, dividend: &str, divisor: &str) -> String {
+        let mut float = |opcode: &str, sources: &[&str]| self.compute(&format!("{opcode}.f32"), Scalar::F32, sources);
+        let [rough, against, lowered] = [("rcp.approx.ftz", divisor), ("neg", divisor), ("neg", dividend)]
+            .map(|(opcode, source)| float(opcode, &[source]));
+        let error = float("fma.rn", &[&against, &rough, "0f3F800000"]);
+        let reciprocal = float("fma.rn", &[&rough, &error, &rough]);
+        let quotient = float("mul.rn", &[dividend, &reciprocal]);
+        let (excess, back) = (float("fma.rn", &[divisor, &quotient, &lowered]), float("neg", &[&reciprocal]));
+        float("fma.rn", &[&back, &excess, &quotient])
     }
 
     /// A shuffle moves 32 bits.

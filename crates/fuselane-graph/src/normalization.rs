@@ -148,20 +148,22 @@ fn standardized<'g>(deviations: Term<'g>, variance: Term<'g>, eps: Term<'g>) -> 
     deviations * (variance + eps).then(Op::Rsqrt)
 }
 
-/// As in PyTorch, an infinite value makes its whole row NaN.
-fn spoiled_exponentials<'g>(x: Term<'g>, rows: Rows<'_>) -> (Term<'g>, Term<'g>) {
-    let (largest, sum) = exponentials(x, rows);
-    (largest, sum + largest * 0.0)
+/// The values less the largest of their row, the exponentials of these, and their sum. As in PyTorch, an infinite value
+/// makes the sum NaN.
+fn shifted<'g>(x: Term<'g>, rows: Rows<'_>) -> [Term<'g>; 3] {
+    let far = (matches!(rows, Rows::Segments(_)) || x.longest(rows) > NEAR_ROW).then(|| exponentials(x, rows));
+    let peak = || x.change(|graph, x| graph.combine(Reducer::Peak, 0, &[x], rows)).then(Op::Detach);
+    let lowered = x - far.map_or_else(peak, |(largest, _)| largest).spread(rows);
+    let exponential = lowered.then(Op::Exp);
+    [lowered, exponential, far.map_or_else(|| exponential.sum(rows), |(largest, sum)| sum + largest * 0.0)]
 }
 
 pub(crate) fn softmax<'g>(x: Term<'g>, rows: Rows<'_>) -> Term<'g> {
-    let far = (matches!(rows, Rows::Segments(_)) || x.longest(rows) > NEAR_ROW).then(|| spoiled_exponentials(x, rows));
-    let peak = || x.change(|graph, x| graph.combine(Reducer::Peak, 0, &[x], rows)).then(Op::Detach);
-    let exponential = (x - far.map_or_else(peak, |(largest, _)| largest).spread(rows)).then(Op::Exp);
-    exponential * (1.0 / far.map_or_else(|| exponential.sum(rows), |(_, sum)| sum)).spread(rows)
+    let [_, exponential, sum] = shifted(x, rows);
+    exponential * (1.0 / sum).spread(rows)
 }
 
 pub(crate) fn log_softmax<'g>(x: Term<'g>, rows: Rows<'_>) -> Term<'g> {
-    let (largest, sum) = spoiled_exponentials(x, rows);
-    x - largest.spread(rows) - sum.then(Op::Log).spread(rows)
+    let [lowered, _, sum] = shifted(x, rows);
+    lowered - sum.then(Op::Log).spread(rows)
 }

@@ -120,7 +120,7 @@ macro_rules! float_operations {
                 Op::Binary(Binary::Add, ..) => lanes.two(|a: $ty, b| a + b),
                 Op::Binary(Binary::Sub, ..) => lanes.two(|a: $ty, b| a - b),
                 Op::Binary(Binary::Mul, ..) => lanes.two(|a: $ty, b| a * b),
-                Op::Binary(Binary::Div, ..) => lanes.two(|a: $ty, b| a / b),
+                Op::Binary(Binary::Div | Binary::TameDiv, ..) => lanes.two(|a: $ty, b| a / b),
                 Op::Binary(Binary::Min, ..) => lanes.two(|a: $ty, b| extreme(a, b, a.total_cmp(&b).is_lt())),
                 Op::Binary(Binary::Max, ..) => lanes.two(|a: $ty, b| extreme(a, b, a.total_cmp(&b).is_gt())),
                 Op::Binary(Binary::Lesser, ..) => lanes.two(|a: $ty, b| if a < b { a } else { b }),

@@ -187,8 +187,9 @@ impl Worker<'_> {
         let signed = |index: u64| if is_narrow_index { index as i32 as isize } else { index as isize };
         let element = |index: u64| base.wrapping_offset(signed(index));
         let first = element(self.lane(access.index, 0));
+        let width = if let Pattern::Records(width) = access.pattern { width.into() } else { 1 };
         for (lane, place) in span.clone().enumerate() {
-            if access.mask.is_some_and(|mask| self.lane(mask, lane) == 0) {
+            if access.mask.is_some_and(|mask| self.lane(mask, lane / width) == 0) {
                 if !STORE {
                     self.registers[place] = 0;
                 }
@@ -203,6 +204,11 @@ impl Worker<'_> {
                 }
                 Pattern::Broadcast => first,
                 Pattern::Indexed => element(self.lane(access.index, lane)),
+                Pattern::Records(_) => {
+                    let record = element(self.lane(access.index, lane / width));
+                    debug_assert_eq!(record as usize % (SIZE * width), 0, "misaligned access");
+                    record.wrapping_add(lane % width)
+                }
                 Pattern::Offsets => base.wrapping_byte_offset(signed(self.lane(access.index, lane))),
             };
             let mut word = self.registers[place].to_le_bytes();

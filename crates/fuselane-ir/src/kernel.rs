@@ -47,6 +47,9 @@ pub enum Binary {
     Mul,
     /// Floats only.
     Div,
+    /// As `Div`, where the divisor is positive and neither its reciprocal nor the remainder can underflow. A GPU then
+    /// needs no branch.
+    TameDiv,
     /// The upper half of the unsigned product.
     MulHigh,
     /// NaN wins, and -0 is below +0.
@@ -103,6 +106,8 @@ pub enum Pattern {
     Indexed,
     /// As `Indexed`, but the index counts bytes.
     Offsets,
+    /// Each lane of the index and the mask stands for this many neighbours, which are `Aligned` and fit 16 bytes.
+    Records(u8),
 }
 
 /// A place in memory, at `base + index * cell.size()`.

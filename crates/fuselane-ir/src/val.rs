@@ -137,6 +137,11 @@ impl<'b> Val<'b> {
         self.binary(Binary::MulHigh, other)
     }
 
+    /// See [`Binary::TameDiv`].
+    pub fn tame_div(self, divisor: Self) -> Self {
+        self.binary(Binary::TameDiv, divisor)
+    }
+
     /// Shifts right, and fills with the sign.
     pub fn shr_signed(self, amount: impl Operand<'b>) -> Self {
         self.binary(Binary::ShiftRightSigned, amount)

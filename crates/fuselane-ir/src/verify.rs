@@ -105,7 +105,7 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         }
         Op::Unary(Unary::Not, _) | Op::Binary(Binary::And | Binary::Or | Binary::Xor, ..) => is_closed && !is_float,
         Op::Unary(Unary::Sqrt | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round, _)
-        | Op::Binary(Binary::Div | Binary::Lesser | Binary::Greater | Binary::Scale, ..)
+        | Op::Binary(Binary::Div | Binary::TameDiv | Binary::Lesser | Binary::Greater | Binary::Scale, ..)
         | Op::Fma(..) => is_closed && is_float,
         Op::Binary(Binary::MulHigh | Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned, ..) => {
             is_closed && is_integer
@@ -130,11 +130,13 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
 
 fn reaches(kernel: &Kernel, access: Access, ty: Type) -> bool {
     let Access { cell, pattern, base, index, mask, .. } = access.map(|value| kernel.type_of(value));
+    let places = if let Pattern::Records(width) = pattern { ty.lanes / u16::from(width) } else { ty.lanes };
+    let is_indexed = matches!(pattern, Pattern::Indexed | Pattern::Offsets | Pattern::Records(_));
     cell.scalar() == ty.scalar
         && base == Type::uniform(Scalar::I64)
         && index.scalar.is_integer()
-        && index.lanes == if matches!(pattern, Pattern::Indexed | Pattern::Offsets) { ty.lanes } else { 1 }
-        && mask.is_none_or(|mask| mask.scalar == Scalar::Bool && [1, ty.lanes].contains(&mask.lanes))
+        && index.lanes == if is_indexed { places } else { 1 }
+        && mask.is_none_or(|mask| mask.scalar == Scalar::Bool && [1, places].contains(&mask.lanes))
 }
 
 #[cfg(test)]

@@ -64,6 +64,7 @@ pub fn shifted<'b>(access: Access<Val<'b>>, dtype: DType, bytes: Val<'b>) -> Acc
             bytes.builder().iota(bytes.lanes()).convert(Scalar::I64) * size + index * size
         }
         Pattern::Broadcast | Pattern::Indexed => index * size,
+        Pattern::Records(_) => unreachable!("what an index moves is no field of a record"),
     };
     Access { pattern: Pattern::Offsets, index: bytes + own, ..access }
 }

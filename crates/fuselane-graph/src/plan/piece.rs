@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::affine::{Affine, Remedy};
 use super::walk::{Context, Obstacle, walk};
-use super::{MAX_RESULTS, PlannedPiece, Reason};
+use super::{MAX_RESULTS, Origin, PlannedPiece, Reason};
 use crate::layout::row_major;
 use crate::reduce::{BLOCKED_LENGTHS, MOST_BLOCK_ROWS};
 use crate::{Graph, NodeId, Segments, Shape, Source, Strides};
@@ -185,23 +185,48 @@ impl Piece {
     }
 }
 
+/// A piece that needs no more cuts.
+struct Walked {
+    piece: Piece,
+    /// `None` once another piece has joined it.
+    planned: Option<PlannedPiece>,
+    reads: FxHashSet<(Origin, isize, Strides)>,
+}
+
+impl Walked {
+    fn new(piece: Piece, planned: PlannedPiece) -> Self {
+        let reads = planned.operands[..planned.reads].iter();
+        let reads = reads.map(|read| (read.origin, read.offset, read.layout.strides.clone())).collect();
+        Self { piece, planned: Some(planned), reads }
+    }
+
+    /// Pieces of one shape, such as the halves of a rotary embedding, share their reads. Many unrelated ones would only
+    /// take registers.
+    fn has_room_for(&self, other: &Self) -> bool {
+        let (own, theirs, fresh) = (&self.piece, &other.piece, other.reads.difference(&self.reads).count());
+        (&own.extents, own.kept, own.segment_dim) == (&theirs.extents, theirs.kept, theirs.segment_dim)
+            && own.targets.len() + theirs.targets.len() <= MAX_RESULTS
+            && (self.reads.len() + fresh <= MAX_RESULTS || 2 * fresh <= other.reads.len())
+    }
+}
+
 /// The pieces of a kernel, or else a node that must be stored first.
 pub fn cut_up(context: &Context<'_>, leader: Option<NodeId>) -> Result<Vec<PlannedPiece>, (NodeId, Reason)> {
-    let (mut pending, mut done) = (vec![Piece::whole(context)], Vec::<(Piece, Option<PlannedPiece>)>::new());
+    let (mut pending, mut done) = (vec![Piece::whole(context)], Vec::<Walked>::new());
     let (mut allowance, mut cut_nodes) = (MOST_PIECES, FxHashSet::default());
     while let Some(piece) = pending.pop() {
         match walk(context, &piece) {
-            // Pieces of one shape, such as the halves of a rotary embedding, share their reads.
-            Ok(planned) => match done.iter_mut().rev().take(MOST_PIECES).find(|(other, _)| {
-                (&other.extents, other.kept, other.segment_dim) == (&piece.extents, piece.kept, piece.segment_dim)
-                    && other.targets.len() + piece.targets.len() <= MAX_RESULTS
-            }) {
-                Some((other, stale)) => {
-                    other.targets.extend(piece.targets);
-                    *stale = None;
+            Ok(planned) => {
+                let own = Walked::new(piece, planned);
+                match done.iter_mut().rev().take(MOST_PIECES).find(|other| other.has_room_for(&own)) {
+                    Some(other) => {
+                        other.piece.targets.extend(own.piece.targets);
+                        other.reads.extend(own.reads);
+                        other.planned = None;
+                    }
+                    None => done.push(own),
                 }
-                None => done.push((piece, Some(planned))),
-            },
+            }
             Err(Obstacle::Store(node, reason)) => return Err((node, reason)),
             Err(Obstacle::Index(Remedy::Refine(dim, inner), _)) if piece.is_divisible(dim) => {
                 pending.push(piece.refined(dim, inner))
@@ -221,7 +246,7 @@ pub fn cut_up(context: &Context<'_>, leader: Option<NodeId>) -> Result<Vec<Plann
             }
         }
     }
-    let finish = |(piece, planned): (Piece, Option<PlannedPiece>)| {
+    let finish = |Walked { piece, planned, .. }| {
         planned.or_else(|| walk(context, &piece).ok()).expect("pieces that can be walked alone can be walked together")
     };
     Ok(done.into_iter().map(finish).collect())

@@ -96,7 +96,7 @@ fn cost(formula: &Formula) -> Cost {
         cost.registers = cost.registers.max(alive);
         let weight = match statement {
             Statement::Define(_, Op::Bitcast(_)) => 0,
-            Statement::Define(_, Op::Binary(Binary::Div, ..) | Op::Unary(Unary::Sqrt, _)) => 8,
+            Statement::Define(_, Op::Binary(Binary::Div | Binary::TameDiv, ..) | Op::Unary(Unary::Sqrt, _)) => 8,
             Statement::Define(_, Op::Load(_)) | Statement::Store(..) => 0,
             Statement::Define(_, Op::Narrow(..)) => 4,
             _ => 1,

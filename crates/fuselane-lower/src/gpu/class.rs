@@ -26,6 +26,17 @@ pub(super) struct Reach {
     pub is_aligned: bool,
     /// It passes through shared memory, to be read along one dimension and used along another.
     pub is_transposed: bool,
+    /// It moves together with its neighbours in memory, which are operands too.
+    pub field: Option<Field>,
+}
+
+/// An operand's place in a record: an aligned vector whose elements are all reads, or all results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Field {
+    /// The operand that comes first in the record.
+    pub leader: usize,
+    pub place: u8,
+    pub width: u8,
 }
 
 /// How threads share the rows of a reduction.
@@ -45,10 +56,9 @@ pub(super) struct Rows {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Schedule {
-    Flat {
-        /// Each group stays within one row.
-        is_by_rows: bool,
-    },
+    Flat,
+    /// This many threads take a strip of one row. A group's strips lie in neighbouring rows.
+    Strips(u32),
     /// Each group handles a square of the last two dimensions, with this side.
     Tiled(u8),
     Rows(Rows),

@@ -71,12 +71,14 @@ impl<'b> Indexer<'b> {
             lanes,
             coordinates,
             run: None,
+            spacing: 1,
             number: None,
             chunk: None,
             mask: None,
             stores_if: None,
             terms: None,
             fetched: Vec::new(),
+            fields: RefCell::default(),
         }
     }
 }
@@ -89,6 +91,8 @@ pub struct Position<'i, 'b> {
     pub coordinates: Vec<Val<'b>>,
     /// The dimension along which the lanes follow each other from uniform coordinates.
     pub run: Option<usize>,
+    /// From one lane to the next along it.
+    pub spacing: i64,
     /// The number in row-major order: of each lane, or of the first of neighbouring lanes.
     pub number: Option<Val<'b>>,
     /// The chunk of a row that partial results are for.
@@ -100,10 +104,12 @@ pub struct Position<'i, 'b> {
     pub terms: Option<&'i RefCell<Vec<Val<'b>>>>,
     /// The reads that have gone out already.
     pub fetched: Vec<Option<Stored<'b>>>,
+    /// The fields of records that have been read, or wait to be written, by their operand numbers.
+    pub fields: RefCell<Vec<(usize, Val<'b>)>>,
 }
 
 impl<'b> Position<'_, 'b> {
-    fn access(&self, operand: usize) -> Access<Val<'b>> {
+    pub fn access(&self, operand: usize) -> Access<Val<'b>> {
         let indexer = self.indexer;
         let reach = &indexer.class.operands[operand];
         let stride = |dim| indexer.word(Word::Stride(operand, dim));
@@ -125,8 +131,13 @@ impl<'b> Position<'_, 'b> {
                 (index, self.run.map_or(Stride::Zero, |dim| reach.strides[dim]))
             }
         };
-        let lane = || indexer.index(indexer.builder.iota(self.lanes));
+        let mut base = indexer.argument(Word::Address(operand), Type::uniform(Scalar::I64));
+        let lane = || indexer.index(indexer.builder.iota(self.lanes)) * self.spacing;
         match (step, self.run) {
+            // The assembler then makes each lane's distance a part of its instruction.
+            (Stride::One, _) if self.spacing > 1 && !reach.is_counter => {
+                (base, index) = (base + index.convert(Scalar::I64) * indexer.types[operand].size() as i64, lane());
+            }
             (Stride::Any, Some(dim)) => index = index + lane() * stride(dim),
             (Stride::One, _) if reach.is_counter && index.lanes() == 1 => index = index + lane(),
             _ => {}
@@ -142,7 +153,6 @@ impl<'b> Position<'_, 'b> {
         // One element for all lanes is there if any lane is.
         let mask =
             self.mask.map(|mask| if pattern == Pattern::Broadcast && mask.lanes() > 1 { mask.any() } else { mask });
-        let base = indexer.argument(Word::Address(operand), Type::uniform(Scalar::I64));
         Access { pattern, mask, ..Access::consecutive(cell(indexer.types[operand]), base, index) }
     }
 
@@ -173,7 +183,9 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
     fn read(&self, read: usize) -> Stored<'b> {
         self.fetched.get(read).copied().flatten().unwrap_or_else(|| {
             let (access, dtype) = (self.access(read), self.indexer.types[read]);
-            if !self.indexer.class.operands[read].is_counter {
+            if let Some(field) = self.field(read, access) {
+                return self.read_field(field).into();
+            } else if !self.indexer.class.operands[read].is_counter {
                 return Stored::load(dtype, access, self.lanes);
             }
             let scalar = cell(dtype).scalar();
@@ -186,7 +198,11 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
             return terms.borrow_mut().push(Element::from_stored(self.indexer.types[operand], value).value);
         }
         let access = self.access(operand);
-        value.store(Access { mask: access.mask.into_iter().chain(self.stores_if).reduce(|a, b| a & b), ..access });
+        let mask = access.mask.into_iter().chain(self.stores_if).reduce(|a, b| a & b);
+        match self.field(operand, access) {
+            Some(field) => self.write_field(operand, field, value.first, mask),
+            None => value.store(Access { mask, ..access }),
+        }
     }
 
     fn place(&self, operand: usize) -> Access<Val<'b>> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use fuselane_graph::{Kind, LONGEST_COLUMN, LONGEST_ROW, Shape, Step};
 
 use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Teams, Word};
+use super::records::fields;
 use super::segments::{chunk_bits, members};
 use crate::{Chunking, Domain, Phase, Stage, Walk};
 
@@ -19,10 +20,13 @@ const LEAST_TILED_EXTENT: usize = 16;
 /// From this length up, rows fill their last group well enough.
 const LEAST_CUT_ROW: usize = 16384;
 const WARP: usize = 32;
+const GROUP: usize = GROUP_SIZE as usize;
 /// Up to this length, one thread takes a whole row.
 const SHORT_ROW: usize = 8;
 const MOST_ROW_THREADS: usize = 512;
 const MOST_VISITS: usize = 5;
+/// The elements of a short row that a thread takes.
+const THREAD_SHARE: usize = 16;
 /// The elements of a row that a thread keeps in registers.
 const MOST_KEPT: usize = 40;
 
@@ -89,29 +93,29 @@ impl Launch {
             let run = has_whole_rows.then_some(last - usize::from(is_transposed));
             Reach { is_transposed, ..reach(walk, alignments[operand], lanes, run, is_dense) }
         };
-        let operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
-        // What is the same all along a long row is better worked out once for a thread than for each of its lanes.
+        let mut operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
+        if tile_side.is_none() {
+            operands.iter_mut().zip(fields(&domain, alignments)).for_each(|(reach, field)| reach.field = field);
+        }
+        let may_pack = operands[domain.reads..].iter().all(|result| result.is_aligned);
+        let is_loose = |reach: &&Reach| !reach.is_aligned && reach.strides[last] != Stride::Zero;
+        let is_ragged = !has_whole_rows && domain.extents[last] >= LEAST_CUT_ROW;
         let is_silent = !stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(..)));
-        let repeats = domain.operands.iter().any(|walk| walk.strides[last] == 0);
-        let is_by_rows =
-            tile_side.is_none() && !has_whole_rows && repeats && is_silent && domain.extents[last] >= LEAST_CUT_ROW;
-        let is_packed = !is_by_rows && operands[domain.reads..].iter().all(|result| result.is_aligned);
-        let lanes = if is_packed { lanes } else { FEW_LANES << usize::from(is_by_rows) };
+        let is_awkward = !may_pack || is_ragged || operands.iter().filter(is_loose).count() > 1;
+        let strips = (tile_side.is_none() && is_silent && is_awkward).then(|| strips(&domain)).flatten();
+        let is_packed = may_pack && strips.is_none();
+        let lanes = strips.map_or(if is_packed { lanes } else { FEW_LANES }, |(_, lanes)| lanes);
 
         let mut radices = domain.extents.clone();
-        let groups = match tile_side {
-            Some(side) => {
-                radices[last - 1..].iter_mut().for_each(|radix| *radix = radix.div_ceil(side.into()));
-                radices.iter().product()
-            }
-            None if is_by_rows => {
-                radices[last] = radices[last].div_ceil(lanes * GROUP_SIZE as usize);
-                radices.iter().product()
-            }
-            None => domain.count().div_ceil(lanes * GROUP_SIZE as usize),
+        let (schedule, covered) = match (tile_side, strips) {
+            (Some(side), _) => (Schedule::Tiled(side), [side.into(); 2]),
+            (_, Some((threads, _))) => (Schedule::Strips(threads as u32), [threads * lanes, GROUP / threads]),
+            _ => (Schedule::Flat, [1; 2]),
         };
-        let (schedule, needs_wide_index) =
-            (tile_side.map_or(Schedule::Flat { is_by_rows }, Schedule::Tiled), needs_wide_index(&domain));
+        radices.iter_mut().rev().zip(covered).for_each(|(radix, covered)| *radix = radix.div_ceil(covered));
+        let groups =
+            radices.iter().product::<usize>().div_ceil(if schedule == Schedule::Flat { lanes * GROUP } else { 1 });
+        let needs_wide_index = needs_wide_index(&domain);
         let class = Class {
             schedule,
             rank: last + 1,
@@ -141,15 +145,14 @@ impl Launch {
             let vectors = length.div_ceil(lanes);
             // Sums over rows take the registers that more visits would.
             let busy = vectors.div_ceil(if accumulates { 2 } else { MOST_VISITS });
-            let threads = vectors.min(WARP).max(busy).next_power_of_two().min(MOST_ROW_THREADS);
+            // Each thread repeats the joining and the work for its row, but a visit should read whole sectors.
+            let sharing = (length / THREAD_SHARE).clamp(if is_packed { 4 } else { 8 }, WARP);
+            let threads = vectors.min(sharing).max(busy).next_power_of_two().min(MOST_ROW_THREADS);
             (threads, vectors.div_ceil(threads))
         } else {
             let side_by_side = count.div_ceil(lanes).min(WARP).next_power_of_two();
-            let threads = if length <= SHORT_ROW {
-                1
-            } else {
-                (GROUP_SIZE as usize / side_by_side).min((length / 4).next_power_of_two())
-            };
+            let threads =
+                if length <= SHORT_ROW { 1 } else { (GROUP / side_by_side).min((length / 4).next_power_of_two()) };
             (threads, length.div_ceil(threads))
         };
         let visits = (visits <= SHORT_ROW && (threads == 1 || visits * lanes <= MOST_KEPT)).then_some(visits as u8);
@@ -192,7 +195,7 @@ impl Launch {
             has_whole_rows: true,
         };
         let threads = radices[..domain.kept].iter().product::<usize>() / lanes * members as usize;
-        Self { class, groups: threads.div_ceil(GROUP_SIZE as usize), domain: domain.clone(), radices }
+        Self { class, groups: threads.div_ceil(GROUP), domain: domain.clone(), radices }
     }
 
     /// The value of a word that the domain determines, and otherwise 0.
@@ -221,6 +224,19 @@ impl Launch {
             }
         }
     }
+}
+
+/// The threads and lanes of a strip, if there is one that leaves few of them idle. The rows of a stencil share reads.
+fn strips(domain: &Domain) -> Option<(usize, usize)> {
+    let mut extents = domain.extents.iter().rev().copied();
+    let (length, rows) = (extents.next()?, extents.next().unwrap_or(1));
+    let streams = domain.operands.iter().filter(|walk| walk.strides[domain.rank() - 1] != 0);
+    let bytes: usize = streams.map(|walk| walk.size().max(4)).sum();
+    let fits = |&(threads, lanes): &(usize, usize)| {
+        let covered = length.next_multiple_of(threads * lanes) * rows.next_multiple_of(GROUP / threads);
+        length >= threads * lanes && 4 * length * rows >= 3 * covered && (lanes <= FEW_LANES || bytes <= 32)
+    };
+    [(WARP, 8), (WARP, 4), (GROUP, 8), (GROUP, 4), (WARP, 2)].into_iter().find(fits)
 }
 
 /// The elements in a vector of the widest array that moves along `run`.
@@ -260,6 +276,7 @@ fn reach(walk: &Walk, alignment: usize, lanes: usize, run: Option<usize>, is_den
         is_dense,
         is_aligned,
         is_transposed: false,
+        field: None,
     }
 }
 

@@ -7,6 +7,7 @@ mod class;
 mod flat;
 mod indexing;
 mod launch;
+mod records;
 mod reduce;
 mod segments;
 pub mod sorting;
@@ -42,7 +43,8 @@ fn indexer<'b>(
 
 fn build(indexer: &Indexer<'_>) {
     match indexer.class.schedule {
-        Schedule::Flat { is_by_rows } => flat::build(indexer, is_by_rows),
+        Schedule::Flat => flat::build(indexer),
+        Schedule::Strips(threads) => flat::build_strips(indexer, threads.into()),
         Schedule::Tiled(side) => tiled::build(indexer, side.into()),
         Schedule::Rows(rows) => reduce::build(indexer, rows),
         Schedule::Segments(teams) => segments::build(indexer, teams),

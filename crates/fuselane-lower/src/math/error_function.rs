@@ -18,7 +18,7 @@ pub fn erf(x: Val<'_>) -> Val<'_> {
 /// `factor * erfc(x)`, for an `x` from 0 up to where that underflows, given its exact square.
 fn tail<'b>(x: Pair<'b>, square: Pair<'b>, factor: Val<'b>) -> Val<'b> {
     let sum = x.value + 2.0;
-    let u = 2.0 / sum;
+    let u = sum.like(2.0).tame_div(sum);
     // Twice the relative error of `u`. The result grows as `u` to a power between 1 and 2.26.
     let drift = (-u).fma((x.value - (sum - 2.0)) + x.error(), (-u).fma(sum, 2.0));
     let reduced = Reduced::of_pair(square, -1.0);

@@ -131,7 +131,7 @@ pub fn expm1(x: Val<'_>) -> Val<'_> {
 pub fn tanh(x: Val<'_>) -> Val<'_> {
     let magnitude = x.abs().min(negligible(x));
     let reduced = Reduced::new(magnitude + magnitude);
-    let far = 1.0 - 2.0 / reduced.significand().fma(reduced.power_of_two(), 1.0);
+    let far = 1.0 - x.like(2.0).tame_div(reduced.significand().fma(reduced.power_of_two(), 1.0));
     flip_sign(magnitude.lt(TANH_LIMIT).select(TANH.odd(magnitude), far), x)
 }
 

@@ -48,7 +48,7 @@ impl<'b> Split<'b> {
     /// its rounding has lost, in the proportion `1 + f / 2`.
     fn variable(&self) -> (Val<'b>, Val<'b>) {
         let (f, half) = (self.fraction, self.fraction * 0.5);
-        let u = f / (half + 1.0);
+        let u = f.tame_div(half + 1.0);
         (u, (-u).fma(half, f - u))
     }
 

@@ -28,7 +28,12 @@ pub fn power(x: Val<'_>, exponent: i8) -> Val<'_> {
 }
 
 pub fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
-    let product = log_pair(x.abs().into(), Precision::Fine) * Pair::from(y);
+    // Powers of one base share its logarithm.
+    let [value, error] = x.builder().remember("fine logarithm", x, || {
+        let log = log_pair(x.abs().into(), Precision::Fine);
+        [log.value, log.error()]
+    });
+    let product = Pair::new(value, error) * Pair::from(y);
     let bounded = product.value.max(lowest(x)).min(highest(x));
     let reduced = Reduced::of_pair(Pair::new(bounded, bounded.eq(product.value).select(product.error(), 0.0)), 1.0);
     let magnitude = reduced.significand().scale(reduced.whole);

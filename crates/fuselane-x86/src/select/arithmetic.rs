@@ -181,7 +181,7 @@ impl Selector<'_> {
             Binary::Add => op::ADD,
             Binary::Sub => op::SUB,
             Binary::Mul => op::MUL,
-            Binary::Div => op::FLOAT_DIV,
+            Binary::Div | Binary::TameDiv => op::FLOAT_DIV,
             Binary::Min => op::MIN,
             Binary::Max => op::MAX,
             Binary::Lesser => op::LESSER,

@@ -20,8 +20,7 @@ pub type Key = (Vec<(Formula, Class)>, Backend);
 /// The code, and the piece and meaning of each of its argument words.
 pub type Compiled = (Code, Words);
 
-/// Loaded modules are never unloaded, so forgetting them would free nothing.
-static KERNELS: KernelCache<Key, Compiled> = KernelCache::new(usize::MAX);
+static KERNELS: KernelCache<Key, Compiled> = KernelCache::new(1024);
 
 pub enum Code {
     Loaded(fuselane_cuda::Function),

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// The argument words of a table. All are copied at each launch, so a small one takes fewer.
 const CAPACITIES: [usize; 2] = [512, MAX_ARGUMENT_WORDS];
 
-static KERNELS: KernelCache<(Key, usize), Compiled> = KernelCache::new(usize::MAX);
+static KERNELS: KernelCache<(Key, usize), Compiled> = KernelCache::new(1024);
 
 /// A launch of one stage, and where its arrays and numbers start in those of the batch.
 pub struct Member<'a> {
