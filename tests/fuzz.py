@@ -1,5 +1,8 @@
 """Random programs of views, writes, reductions, gathers and scatters, with gradients, against eager torch in float64.
 
+On the CPU the arguments lie against guard pages, the back ends must give the same bits in narrower types too, and the
+programs on overlapping arrays of `test_programs.py` take turns with these.
+
 python tests/fuzz.py 600 [first seed] [device]    # for so many seconds
 """
 
@@ -9,14 +12,17 @@ import sys
 import time
 
 import fuselane as fl
+import numpy as np
 import torch
 import torch.nn.functional as F
 from fuselane import _compile
-from support import assert_same, using
+from support import FLOATS, assert_same, fenced, using
+from test_programs import check_overlaps
 from torch._functorch.aot_autograd import aot_function
 
 SIZES = [1, 2, 3, 4, 5, 8, 17, 33, 64, 130, 300]
-MOST_ELEMENTS = 40_000
+# One program in ten is large enough for threads, strips and chunks.
+LARGE_SIZES = [*SIZES, 272, 1100, 4099, 70_001]
 # `a` and `b` are arrays; `d` and `e` are dimensions of `a`, `n` is the size of `d`, and `k` a place in it. `i` is a
 # vector of places in `d`, and `j` has one of five segments for each place.
 STATEMENTS = """
@@ -43,6 +49,8 @@ STATEMENTS = """
 {new} = torch.stack([{a}, {a} * 2], {d})
 {new} = F.pad({a}, (1, {k} % 3))
 {new} = {a}.diff(dim={d})
+{new} = torch.stack([{a}[..., 1::2] * {a}[..., ::2], {a}[..., ::2].sin()], -1)
+{new} = ({a}.mean({d}, keepdim=True) + 1).tanh() * {a}
 {new} = {a}.sum({d})
 {new} = {a}.mean(({d}, {e}), keepdim=True)
 {new} = {a} - {a}.amax({d}, keepdim=True)
@@ -87,15 +95,16 @@ def random_program(seed):
     """Its source, the function, and its arguments."""
     rng = random.Random(seed)
     torch.manual_seed(seed)
-    shape = rng.choices(SIZES, k=rng.randint(1, 4))
-    while torch.Size(shape).numel() > MOST_ELEMENTS / 4:
+    sizes, most = (LARGE_SIZES, 600_000) if seed % 10 == 7 else (SIZES, 40_000)
+    shape = rng.choices(sizes, k=rng.randint(1, 4))
+    while torch.Size(shape).numel() > most / 4:
         shape[shape.index(max(shape))] = rng.choice(SIZES[:6])
     given = {"x": random_array(rng, shape), "y": random_array(rng, shape), "z": random_array(rng, shape[-1:])}
     given["state"], helpers = torch.randn(4).double(), {"torch": torch, "F": F, "spread": spread, "resized": resized}
     values, names, lines, length = {**given, "state": given["state"].clone()}, ["x", "y", "z"], [], rng.randint(2, 12)
     while len(lines) < length:
         a, b, new = rng.choice(names[-4:] if rng.random() < 0.7 else names), rng.choice(names), f"t{len(lines)}"
-        if values[a].shape != values[b].shape and values[a].numel() * values[b].numel() > 100 * MOST_ELEMENTS:
+        if values[a].shape != values[b].shape and values[a].numel() * values[b].numel() > 100 * most:
             b = a
         d, e = (rng.randrange(max(values[a].ndim, 1)) for _ in range(2))
         n = values[a].shape[d] if values[a].ndim else 1
@@ -110,7 +119,7 @@ def random_program(seed):
             exec(line, trial)
         except (RuntimeError, IndexError, ValueError):
             continue
-        if 0 < trial.get(new, values[a]).numel() <= MOST_ELEMENTS and values[a].ndim:
+        if 0 < trial.get(new, values[a]).numel() <= most and values[a].ndim:
             lines.append(line)
             names += [new] * (new in trial)
             values.update({name: trial[name] for name in (new, "state") if name in trial})
@@ -121,11 +130,15 @@ def random_program(seed):
     return source, helpers["program"], list(given.values())
 
 
-def outcome(program, arguments, device, trains):
+def outcome(program, arguments, device, trains, dtype=torch.float64):
     """The results, the state, and the gradients."""
 
     def placed(array):
-        moved = torch.empty_strided(array.shape, array.stride(), dtype=array.dtype, device=device)
+        own = dtype if array.is_floating_point() else array.dtype
+        moved = torch.empty_strided(array.shape, array.stride(), dtype=own, device=device)
+        if device == "cpu":
+            memory = fenced(moved.untyped_storage().nbytes(), "uint8", at_end=random.random() < 0.5)
+            moved = torch.from_numpy(memory).view(own).as_strided(array.shape, array.stride()).detach()
         return moved.copy_(array)
 
     arguments = list(map(placed, arguments))
@@ -163,7 +176,11 @@ def check(seed, device="cpu"):
         if device == "cpu":
             with using(other := ("avx2", "portable", "simulated sm_90")[seed // 3 % 3]):
                 found = checked(fused)
-            list(map(assert_same, found, [] if other.startswith("simulated") else first))
+            if not other.startswith("simulated"):
+                narrow = fused, arguments, device, trains, FLOATS[seed // 9 % 3]
+                with using(other):
+                    found += outcome(*narrow)
+                list(map(assert_same, found, first + outcome(*narrow)))
     except BaseException as error:
         layouts = [(tuple(array.shape), array.stride()) for array in arguments[:3]]
         raise AssertionError(f"seed {seed}, trains {trains}, {layouts}\n{source}\n{error!r}") from error
@@ -176,6 +193,7 @@ def main(seconds, first=0, device="cpu"):
             sys.exit(print(f"{count} programs, {failures} failures") or failures > 0)
         try:
             check(seed, device)
+            check_overlaps((np, torch)[seed % 2], seed)
         except AssertionError as error:
             failures += 1
             print(error, flush=True)

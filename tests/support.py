@@ -1,10 +1,13 @@
 """Inputs and comparisons that the tests share."""
 
+import ctypes
 import math
+import mmap
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import fuselane as fl
+import numpy as np
 import torch
 from fuselane import _native
 
@@ -53,6 +56,16 @@ def counting():
     grown, before = {}, fl.stats()
     yield grown
     grown.update({name: now - then for name, now, then in zip(before._fields, fl.stats(), before, strict=True)})
+
+
+def fenced(count, dtype, at_end):
+    """An array that touches a page which nothing may read or write."""
+    size = -(-count * np.dtype(dtype).itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for offset in (0, mmap.PAGESIZE + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), mmap.PAGESIZE, 0) == 0
+    usable = memory[mmap.PAGESIZE : -mmap.PAGESIZE].view(dtype)
+    return usable[-count:] if at_end else usable[:count]
 
 
 def wrapped(value, dtype):

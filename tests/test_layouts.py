@@ -183,7 +183,21 @@ def test_the_fields_of_records(backend, dtype, fields):
     assert torch.equal(backend.run(function, x), function(x))
 
 
-@pytest.mark.parametrize("shape", [(300, 301), (2, 5, 20000), (3, 150, 500)])
+@pytest.mark.parametrize("shape", [(1, 1100), (1, 2049), (3, 2000), (26, 66), (17, 130), (2, 32, 270)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.complex64])
+def test_stencils_in_place_and_into_gaps(backend, dtype, shape):
+    def function(x, out):
+        out[..., 1:-1] += x[..., :-2] + x[..., 2:] + x[..., :1] + torch.arange(shape[-1] - 2, device=x.device) % 3
+
+    x = torch.randint(50, shape).to(dtype)
+    for copies in (1, 3):
+        found, expected = backend.put(torch.stack([x] * copies, -1)), torch.stack([x] * copies, -1)
+        fl.fuse(function, strict=True)(backend.put(x), found[..., -1])
+        function(x, expected[..., -1])
+        assert torch.equal(found.cpu(), expected)
+
+
+@pytest.mark.parametrize("shape", [(300, 301), (2, 5, 20000), (3, 150, 500), (256, 272), (40, 33, 70)])
 def test_a_long_reduction_of_arrays_in_both_orders(backend, shape):
     def function(a, b):
         return (a * b).sum((-2, -1)), (a - b).argmax()

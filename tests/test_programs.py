@@ -56,8 +56,12 @@ def run(wrap, xp, seed):
     return source, outcomes
 
 
+def check_overlaps(xp, seed):
+    source, expected = run(lambda program: program, xp, seed)
+    assert run(fl.fuse, xp, seed)[1] == expected, source
+
+
 @pytest.mark.parametrize("xp", [np, torch], ids=["numpy", "torch"])
 def test_random_programs(xp):
     for seed in range(500):
-        source, expected = run(lambda program: program, xp, seed)
-        assert run(fl.fuse, xp, seed)[1] == expected, source
+        check_overlaps(xp, seed)

@@ -198,6 +198,31 @@ def test_a_hundred_million_values_with_a_large_mean(backend):
     assert_close(variance.double(), exact.var(correction=0), rtol=1e-6, atol=0)
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((2, 70_001), 1), ((1000, 37), 0), ((30, 3, 19), (0, 2))])
+def test_the_variance_of_far_rows_takes_one_pass(backend, shape, dim):
+    plain = torch.randn(shape)
+    first_is_far, ramp = plain.clone(), torch.arange(plain.numel()).view(shape) + 1e6
+    first_is_far.view(-1)[0] = 1e7
+    fused = fl.fuse(lambda x: torch.var_mean(x, dim), strict=True)
+    for x in (plain + 1e5, first_is_far, ramp, torch.full(shape, 1e30), plain * 1e-15):
+        assert_close(fused(backend.put(x))[0].cpu().double(), x.double().var(dim), rtol=3e-6, atol=0)
+    assert fused(backend.put(plain.where(plain < 0, math.inf)))[0].isnan().all()
+    assert len(fused.explain(backend.put(plain)).kernels) == 1
+
+
+def test_two_derivatives_of_the_variance_of_far_rows(device):
+    x = torch.randn(300, 2, dtype=torch.float64, device=device, requires_grad=True)
+    fused = fl.fuse(lambda x: x.std(0) + F.batch_norm(x, None, None, training=True)[:3], strict=True)
+    assert torch.autograd.gradcheck(fused, x, fast_mode=True) and torch.autograd.gradgradcheck(fused, x, fast_mode=True)
+
+
+def test_costly_work_on_a_stored_reduction_is_done_once(backend):
+    fused = fl.fuse(lambda x: (x * (x.sum(1, keepdim=True) + 1).exp()).sum(0), strict=True)
+    x = torch.randn(50, 3)
+    assert ["exp" in kernel.name for kernel in fused.explain(backend.put(x)).kernels] == [True, False]
+    assert_close(fused(backend.put(x)).cpu(), fused.__wrapped__(x.double()).float(), rtol=1e-5, atol=1e-4)
+
+
 @pytest.mark.parametrize("length", [3, 50, 70_000])
 def test_nan_and_the_first_of_a_tie_win(backend, length):
     x = torch.ones(length, 4)

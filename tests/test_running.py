@@ -1,7 +1,5 @@
 """Threads, processes, the environment, and the edges of memory."""
 
-import ctypes
-import mmap
 import os
 import subprocess
 import sys
@@ -14,7 +12,7 @@ import fuselane as fl
 import numpy as np
 import pytest
 import torch
-from support import assert_same
+from support import assert_same, fenced
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -103,16 +101,6 @@ def test_subnormals_survive_another_librarys_flush_to_zero(backend):
     assert_same(small, expected[:3])
     assert_same(large, expected)
     assert still_flushes.item() == 0
-
-
-def fenced(count, dtype, at_end):
-    """An array that touches a page which nothing may read or write."""
-    size = -(-count * np.dtype(dtype).itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for offset in (0, mmap.PAGESIZE + size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), mmap.PAGESIZE, 0) == 0
-    usable = memory[mmap.PAGESIZE : -mmap.PAGESIZE].view(dtype)
-    return usable[-count:] if at_end else usable[:count]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs mprotect")

@@ -232,11 +232,19 @@ pub(crate) struct Moments<'g> {
 }
 
 impl<'g> Moments<'g> {
-    /// The second pass also finds what the rounding of the mean has lost, so nothing cancels.
+    /// The deviations from a rough mean also show what its rounding has lost, so nothing cancels.
     pub fn of(x: Term<'g>, rows: Rows<'_>) -> Self {
-        let rough = x - x.mean(rows).then(Op::Detach).spread(rows);
-        let lost = rough.mean(rows);
-        let squares = squared_magnitude(rough).sum(rows) - squared_magnitude(lost) * x.length(rows);
+        let at_once = (!x.is_complex() && x.has_far_rows(rows)).then(|| {
+            let constant = |number| x.like(number).broadcast(&x.shape());
+            let tuple = [x.then(Op::Detach), constant(0.0), constant(0.0), constant(1.0)].map(|term| term.node);
+            [0, 1, 2].map(|part| x.change(|graph, _| graph.combine(Reducer::Moments, part, &tuple, rows)))
+        });
+        let rough = x - at_once.map_or_else(|| x.mean(rows).then(Op::Detach), |parts| parts[0]).spread(rows);
+        let sum = |part: usize, terms: Term<'g>| {
+            at_once.map_or(terms.sum(rows), |parts| parts[part].grafted(terms.sum(rows)))
+        };
+        let lost = sum(1, rough) / x.length(rows).cast(x.dtype());
+        let squares = sum(2, squared_magnitude(rough)) - squared_magnitude(lost) * x.length(rows);
         Self { deviations: rough - lost.spread(rows), squares: squares.with(Op::ClampMin, 0.0) }
     }
 }

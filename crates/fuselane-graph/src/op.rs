@@ -282,6 +282,13 @@ impl Op {
             || matches!(self, Self::Cast | Self::Bitcast | Self::NanToNum | Self::Mantissa | Self::Exponent)
     }
 
+    /// Whether it takes many instructions.
+    pub fn is_costly(self) -> bool {
+        use Op::*;
+        matches!(self, Exp | Exp2 | Expm1 | Log | Log1p | Pow | Sin | Cos | Tanh | Erf)
+            || matches!(self, Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish)
+    }
+
     /// Whether wrapping an integer operand into its type leaves the wrapped result as it is.
     pub fn is_modular(self) -> bool {
         use Op::*;

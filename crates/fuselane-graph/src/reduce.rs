@@ -26,6 +26,9 @@ pub enum Reducer {
     Peak,
     /// A largest value, and the sum of weights times the exponentials of the values less that one.
     Exponentials,
+    /// A number near the mean, the sum of the deviations from it, that of their squares, and their count. It has no
+    /// gradient.
+    Moments,
     /// A user's formula. Its reads are the two tuples, and its scalars are the operands that follow the tuple. The
     /// last value of a tuple is not the user's: it is 0 where nothing is combined yet.
     Custom(Arc<Formula>),
@@ -42,6 +45,7 @@ impl Reducer {
             Self::Winner(Op::Maximum) => "argmax",
             Self::Winner(_) => "argmin",
             Self::Exponentials => "sumexp",
+            Self::Moments => "var",
             Self::Custom(_) => "reduce",
         }
     }
@@ -51,6 +55,7 @@ impl Reducer {
         match self {
             Self::Fold(_) | Self::Peak => 1,
             Self::Winner(_) | Self::Exponentials => 2,
+            Self::Moments => 4,
             Self::Custom(formula) => formula.results.len() + 1,
         }
     }

@@ -1,7 +1,7 @@
 //! Reductions in the notation of terms. Dense rows and segments share the formulas that are written with these.
 
 use crate::term::Term;
-use crate::{DType, Number, Op, Reducer, Segments, Shape};
+use crate::{DType, LONGEST_COLUMN, LONGEST_ROW, Number, Op, Reducer, Segments, Shape};
 
 /// Which elements are combined.
 #[derive(Clone, Copy)]
@@ -29,6 +29,14 @@ impl<'g> Term<'g> {
     /// The most elements that a row can have.
     pub fn longest<'r>(self, rows: impl Into<Rows<'r>>) -> f64 {
         self.row_shape(rows.into()).iter().product::<usize>() as f64
+    }
+
+    /// Whether a second pass over the rows of a row-major array would read them from memory again.
+    pub fn has_far_rows(self, rows: Rows<'_>) -> bool {
+        let (Rows::Dense(kept), shape) = (rows, self.shape()) else { return false };
+        let mut from_first_reduced = shape.iter().zip(kept).skip_while(|(size, kept)| size == kept);
+        let lie_apart = from_first_reduced.any(|(_, &kept)| kept > 1);
+        self.longest(rows) > if lie_apart { LONGEST_COLUMN } else { LONGEST_ROW } as f64
     }
 
     /// The number of elements in each row, in this term's real type. An empty segment counts as one.

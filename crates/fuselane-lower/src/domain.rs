@@ -185,8 +185,9 @@ impl Domain {
         self.operands.iter_mut().for_each(|walk| walk.strides[dims.clone()].rotate_left(count));
     }
 
-    /// If an array runs fastest along another dimension than the last, makes that one the second last.
-    pub(crate) fn gather_transposed(&mut self) -> bool {
+    /// If an array runs fastest along another dimension than the last, makes that one the second last, and gives its
+    /// former place.
+    pub(crate) fn gather_transposed(&mut self) -> Option<usize> {
         let last = self.rank() - 1;
         let fastest = |walk: &Walk| {
             let moving = (0..=last).rev().filter(|&dim| walk.strides[dim] != 0 && !walk.is_counter());
@@ -194,8 +195,8 @@ impl Domain {
                 .min_by_key(|&dim| walk.strides[dim].unsigned_abs())
                 .filter(|&dim| dim != last && walk.strides[last] != 0)
         };
-        let Some(dim) = self.operands.iter().find_map(fastest) else { return false };
+        let dim = self.operands.iter().find_map(fastest)?;
         self.rotate(dim..last, 1);
-        true
+        Some(dim)
     }
 }

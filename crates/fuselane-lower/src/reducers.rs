@@ -14,7 +14,7 @@ pub type Tuple<'b> = SmallVec<[Element<'b>; 2]>;
 /// Whether the order of combining changes the result, through rounding.
 pub fn rounds(reducer: &Reducer, dtype: DType) -> bool {
     match reducer {
-        Reducer::Fold(Op::Add) | Reducer::Exponentials => dtype.is_inexact(),
+        Reducer::Fold(Op::Add) | Reducer::Exponentials | Reducer::Moments => dtype.is_inexact(),
         Reducer::Custom(formula) => formula.steps.iter().any(|(_, dtype)| dtype.is_inexact()),
         _ => false,
     }
@@ -70,8 +70,37 @@ pub fn merge<'b>(
             let sum = rises.select(a[1].value, b[1].value).fma(factor, rises.select(b[1].value, a[1].value));
             smallvec![Element::new(dtype, rises.select(y, x)), Element::new(dtype, sum)]
         }
+        Reducer::Moments => merge_moments(a, b),
         Reducer::Custom(formula) => merge_by(formula, a, b, scalar),
     }
+}
+
+fn moments<'b>(tuple: &Tuple<'b>) -> [Val<'b>; 4] {
+    std::array::from_fn(|part| tuple[part].value)
+}
+
+/// Both sides move to their common mean.
+fn merge_moments<'b>(a: &Tuple<'b>, b: &Tuple<'b>) -> Tuple<'b> {
+    let (dtype, a @ [centre_a, sum_a, _, count_a], b @ [centre_b, sum_b, _, count_b]) =
+        (a[0].dtype, moments(a), moments(b));
+    let count = count_a + count_b;
+    let share = |part: Val<'b>| part.tame_div(count.max(1.0));
+    let centre = (sum_a + sum_b).fma(share(count.like(1.0)), (centre_b - centre_a).fma(share(count_b), centre_a));
+    let [a, b] = [a, b].map(|[own, sum, squares, count]| {
+        let moved = (own - centre).fma(count, sum);
+        [moved, (own - centre).fma(sum + moved, squares)]
+    });
+    [centre, a[0] + b[0], a[1] + b[1], count].map(|part| Element::new(dtype, part)).into_iter().collect()
+}
+
+/// As merging with one element, but without a division. The first element stays the centre, which costs few digits in
+/// a short run.
+pub fn add_to_moments<'b>(state: &Tuple<'b>, x: Element<'b>) -> Tuple<'b> {
+    let [centre, sum, squares, count] = moments(state);
+    let centre = count.eq(0.0).select(x.value, centre);
+    let deviation = x.value - centre;
+    let parts = [centre, sum + deviation, deviation.fma(deviation, squares), count + 1.0];
+    parts.map(|part| Element::new(x.dtype, part)).into_iter().collect()
 }
 
 fn merge_by<'b>(formula: &Formula, a: &Tuple<'b>, b: &Tuple<'b>, scalar: &dyn Fn(usize, Type) -> Val<'b>) -> Tuple<'b> {

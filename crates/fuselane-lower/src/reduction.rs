@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use fuselane_graph::{DType, Formula, Kind, Op, Reducer, Step};
+use fuselane_graph::{DType, Formula, Kind, Reducer, Step};
 use fuselane_ir::Val;
 use smallvec::SmallVec;
 
@@ -62,7 +62,7 @@ fn worth_shelving(formula: &Formula) -> Option<(u32, usize)> {
                 continue;
             }
             let first = *first_passes[number].get_or_insert(pass);
-            if first < pass && dtype.kind() == Kind::Float && matches!(step, Step::Apply(op, _) if is_costly(*op)) {
+            if first < pass && dtype.kind() == Kind::Float && matches!(step, Step::Apply(op, _) if op.is_costly()) {
                 return Some((number as u32, first));
             }
             step.operands().iter().for_each(|&operand| is_needed[operand as usize] = true);
@@ -71,10 +71,9 @@ fn worth_shelving(formula: &Formula) -> Option<(u32, usize)> {
     None
 }
 
-fn is_costly(op: Op) -> bool {
-    use Op::*;
-    matches!(op, Exp | Exp2 | Expm1 | Log | Log1p | Pow | Sin | Cos | Tanh | Erf)
-        || matches!(op, Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish)
+/// The steps that each take many instructions.
+pub fn costly_steps(formula: &Formula) -> usize {
+    formula.steps.iter().filter(|(step, _)| matches!(step, Step::Apply(op, _) if op.is_costly())).count()
 }
 
 /// Computes a formula for the rows of `row`, whose reads and writes are those that have one element for a row.
@@ -222,6 +221,11 @@ impl<'b> Pass<'_, 'b> {
     }
 
     pub fn merge(&self, earlier: &[Val<'b>], later: &[Val<'b>]) -> State<'b> {
+        self.extend(earlier, later, false)
+    }
+
+    /// With `is_visit`, the later state is that of the reductions' operands.
+    fn extend(&self, earlier: &[Val<'b>], later: &[Val<'b>], is_visit: bool) -> State<'b> {
         let pairs = self.unpack(earlier).into_iter().zip(self.unpack(later));
         self.pack(pairs.zip(&self.combinations).map(|((a, b), (reducer, operands))| {
             let scalar = |captured: usize, ty| match self.formula.steps[operands[reducer.width() + captured] as usize].0
@@ -229,7 +233,13 @@ impl<'b> Pass<'_, 'b> {
                 Step::Scalar(scalar) => self.row.scalar(scalar, ty),
                 _ => unreachable!("a combiner captures only scalars"),
             };
-            reducers::merge(reducer, &a, &b, &scalar)
+            match reducer {
+                // A later stage reads its counts.
+                Reducer::Moments if is_visit && self.formula.steps[operands[3] as usize].0.read().is_none() => {
+                    reducers::add_to_moments(&a, b[0])
+                }
+                _ => reducers::merge(reducer, &a, &b, &scalar),
+            }
         }))
     }
 
@@ -262,7 +272,7 @@ impl<'b> Pass<'_, 'b> {
             operands[..reducer.width()].iter().map(|&step| evaluation.element(step)).collect::<Tuple>()
         };
         let own = self.pack(self.combinations.iter().map(tuple).collect::<Vec<_>>());
-        let merged = if state.is_empty() { own } else { self.merge(state, &own) };
+        let merged = if state.is_empty() { own } else { self.extend(state, &own, true) };
         let values: Vec<_> = self.stores.iter().map(|&(step, _)| evaluation.element(step).to_stored()).collect();
         for (&(step, operand), value) in self.stores.iter().zip(values) {
             match self.formula.scattered.iter().find(|&&(own, _)| own == operand) {

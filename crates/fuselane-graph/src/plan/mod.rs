@@ -157,7 +157,7 @@ pub fn plan(
     natural: &[Strides],
     is_for_gpu: bool,
 ) -> Vec<PlannedKernel> {
-    let mut planner = Planner { is_for_gpu, ..Planner::new(graph, natural, arrays) };
+    let mut planner = Planner { is_for_gpu, ..Planner::new(graph, results, natural, arrays) };
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
     planner.place_early(&mut roots);
@@ -195,7 +195,7 @@ pub fn plan_checks(
     }
     graph.silence_prints();
     let natural = natural_strides(&graph, inputs, dialect);
-    let mut planner = Planner::new(&graph, &natural, arrays);
+    let mut planner = Planner::new(&graph, &tallies, &natural, arrays);
     for node in tallies {
         let root = planner.temporary(node);
         planner.place(vec![root], Some(Reason::Check));
@@ -244,11 +244,33 @@ struct Planner<'a> {
     groups: Vec<Group>,
     /// The group and the array of each stored node.
     homes: FxHashMap<NodeId, (usize, usize)>,
+    /// The nodes that use each node.
+    users: Vec<Users>,
     is_for_gpu: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Users {
+    None,
+    One(NodeId),
+    Several,
+}
+
+/// A result counts as several.
+fn users(graph: &Graph, results: &[NodeId]) -> Vec<Users> {
+    let (is_needed, mut users) = (graph.needed_by(results.iter().copied()), vec![Users::None; graph.nodes().len()]);
+    for node in graph.ids().filter(|node| is_needed[node.index()]) {
+        for operand in graph[node].source.values() {
+            let is_first = [Users::None, Users::One(node)].contains(&users[operand.index()]);
+            users[operand.index()] = if is_first { Users::One(node) } else { Users::Several };
+        }
+    }
+    results.iter().for_each(|result| users[result.index()] = Users::Several);
+    users
+}
+
 impl<'a> Planner<'a> {
-    fn new(graph: &'a Graph, natural: &'a [Strides], arrays: &'a mut Vec<Layout>) -> Self {
+    fn new(graph: &'a Graph, results: &[NodeId], natural: &'a [Strides], arrays: &'a mut Vec<Layout>) -> Self {
         Self {
             graph,
             natural,
@@ -256,6 +278,7 @@ impl<'a> Planner<'a> {
             arrays,
             groups: Vec::new(),
             homes: FxHashMap::default(),
+            users: users(graph, results),
             is_for_gpu: false,
         }
     }
@@ -283,10 +306,36 @@ impl<'a> Planner<'a> {
                         "the planner makes no progress at {node} ({reason}) of\n{}",
                         self.graph
                     );
+                    let is_wanted = |node| pending.iter().any(|(roots, _)| roots.iter().any(|root| root.node == node));
+                    let is_result = matches!(reason, Reason::OtherRows | Reason::LongRows);
+                    let node = if is_result { self.finished(node, is_wanted) } else { node };
                     pending.push((vec![self.temporary(node)], Some(reason)));
                 }
             }
         }
+    }
+
+    /// What to store for a reduction: its last costly descendant of the same size, so that no element that uses it
+    /// computes that again.
+    fn finished(&self, reduction: NodeId, is_wanted: impl Fn(NodeId) -> bool) -> NodeId {
+        let (graph, mut node, mut best) = (self.graph, reduction, reduction);
+        while let Users::One(next) = self.users[node.index()] {
+            let is_number = |&operand: &NodeId| {
+                operand == node || graph[operand].source.values().is_empty() && graph[operand].count() == 1
+            };
+            let is_costly = match &graph[next].source {
+                Source::Apply(op, operands) if operands.iter().all(is_number) => op.is_costly(),
+                Source::View(..) | Source::Reshape(_) => false,
+                _ => break,
+            };
+            // A stored half float would be rounded.
+            let is_exact = graph[next].dtype == graph[next].dtype.computed();
+            if graph[next].count() != graph[reduction].count() || is_wanted(next) || self.homes.contains_key(&next) {
+                break;
+            }
+            (node, best) = (next, if is_costly && is_exact { next } else { best });
+        }
+        best
     }
 
     /// The single numbers among the graph's early nodes share a kernel, with those of `roots` that need no reduction.

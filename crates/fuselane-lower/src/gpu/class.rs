@@ -59,8 +59,11 @@ pub(super) enum Schedule {
     Flat,
     /// This many threads take a strip of one row. A group's strips lie in neighbouring rows.
     Strips(u32),
-    /// Each group handles a square of the last two dimensions, with this side.
-    Tiled(u8),
+    /// Each group handles a square of the last two dimensions, which may be reduced.
+    Tiled {
+        side: u8,
+        kept: usize,
+    },
     Rows(Rows),
     Segments(Teams),
 }

@@ -43,6 +43,11 @@ pub fn build_strips(indexer: &Indexer<'_>, threads: i64) {
     let (builder, class, last) = (indexer.builder, indexer.class, indexer.class.rank - 1);
     let (worker, width) = (indexer.index(builder.worker()), threads * i64::from(class.lanes));
     let mut coordinates = indexer.digits(indexer.index(indexer.group), 0..class.rank);
+    let rows = i64::from(GROUP_SIZE) / threads;
+    if rows == 1 {
+        // The few rows take turns, so that what they share is still in the cache.
+        coordinates[last.saturating_sub(1)..].reverse();
+    }
     // The last strip of a row steps back and stores less, so that the loads need no mask.
     let start = coordinates[last] * width;
     coordinates[last] = start.min(indexer.word(Word::Extent(last)) - width) + (worker & (threads - 1));
@@ -55,7 +60,6 @@ pub fn build_strips(indexer: &Indexer<'_>, threads: i64) {
             ..indexer.at(class.lanes, coordinates)
         })
     };
-    let rows = i64::from(GROUP_SIZE) / threads;
     if rows == 1 {
         return strip(coordinates);
     }

@@ -84,6 +84,7 @@ impl<'b> Indexer<'b> {
 }
 
 /// The elements that a thread handles together.
+#[derive(Clone)]
 pub struct Position<'i, 'b> {
     pub indexer: &'i Indexer<'b>,
     pub lanes: u16,

@@ -6,6 +6,7 @@ use fuselane_graph::{Kind, LONGEST_COLUMN, LONGEST_ROW, Shape, Step};
 
 use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Teams, Word};
 use super::records::fields;
+use super::reduce::{VISITS_AT_ONCE, visits_at_once};
 use super::segments::{chunk_bits, members};
 use crate::{Chunking, Domain, Phase, Stage, Walk};
 
@@ -60,8 +61,26 @@ fn chunk_length(domain: &Domain) -> usize {
 pub fn chunking(stage: &Stage) -> Option<Chunking> {
     let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
     let is_long = domain.length() > if is_along { LONGEST_ROW } else { LONGEST_COLUMN };
-    (is_long && stage.is_single_pass())
-        .then(|| Chunking { count: domain.length().div_ceil(chunk_length(domain)), is_along })
+    let count = || match tiled(domain) {
+        Some((domain, side)) => tile_counts(&domain, [side.into(); 2])[domain.kept..].iter().product(),
+        None => domain.length().div_ceil(chunk_length(domain)),
+    };
+    (is_long && stage.is_single_pass()).then(|| Chunking { count: count(), is_along })
+}
+
+/// If tiles suit a domain, their side, and the domain with their dimensions last. Each is a chunk of a reduction.
+fn tiled(domain: &Domain) -> Option<(Domain, u8)> {
+    let mut turned = domain.clone();
+    let dim = turned.gather_transposed().filter(|_| domain.operands.iter().all(|walk| walk.indexed.is_empty()))?;
+    let side = tile_side(&turned).filter(|_| !domain.reduces() || (dim >= domain.kept && goes_along(domain)))?;
+    Some((turned, side))
+}
+
+/// For tiles of these extents in the last dimension and the one before.
+fn tile_counts(domain: &Domain, tile: [usize; 2]) -> Shape {
+    let mut counts = domain.extents.clone();
+    counts.iter_mut().rev().zip(tile).for_each(|(count, extent)| *count = count.div_ceil(extent));
+    counts
 }
 
 impl Launch {
@@ -70,13 +89,12 @@ impl Launch {
     pub fn new(stage: &Stage, alignments: &[usize], is_alone: bool) -> Self {
         if let Some(dim) = stage.domain.segment_dim {
             return Self::of_segments(stage, dim, alignments);
-        } else if stage.domain.reduces() {
-            return Self::of_rows(stage, alignments);
         }
-        let mut transposed = stage.domain.clone();
-        let may_tile = is_alone && stage.domain.operands.iter().all(|walk| walk.indexed.is_empty());
-        let tile_side = (may_tile && transposed.gather_transposed()).then(|| tile_side(&transposed)).flatten();
-        let domain = if tile_side.is_some() { transposed } else { stage.domain.clone() };
+        let (domain, tile_side) = match tiled(&stage.domain).filter(|_| is_alone) {
+            Some((domain, side)) if stage.is_partial || !domain.reduces() => (domain, Some(side)),
+            _ if stage.domain.reduces() => return Self::of_rows(stage, alignments),
+            _ => (stage.domain.clone(), None),
+        };
         let last = domain.rank() - 1;
         let lanes = if tile_side.is_some() { FEW_LANES } else { vector_lanes(&domain, last, &[]) };
         let first_run = last - usize::from(tile_side.is_some());
@@ -103,16 +121,18 @@ impl Launch {
         let is_silent = !stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(..)));
         let is_awkward = !may_pack || is_ragged || operands.iter().filter(is_loose).count() > 1;
         let strips = (tile_side.is_none() && is_silent && is_awkward).then(|| strips(&domain)).flatten();
-        let is_packed = may_pack && strips.is_none();
+        let is_packed = if domain.reduces() { has_whole_rows } else { may_pack && strips.is_none() };
         let lanes = strips.map_or(if is_packed { lanes } else { FEW_LANES }, |(_, lanes)| lanes);
 
-        let mut radices = domain.extents.clone();
         let (schedule, covered) = match (tile_side, strips) {
-            (Some(side), _) => (Schedule::Tiled(side), [side.into(); 2]),
+            (Some(side), _) => (Schedule::Tiled { side, kept: domain.kept }, [side.into(); 2]),
             (_, Some((threads, _))) => (Schedule::Strips(threads as u32), [threads * lanes, GROUP / threads]),
             _ => (Schedule::Flat, [1; 2]),
         };
-        radices.iter_mut().rev().zip(covered).for_each(|(radix, covered)| *radix = radix.div_ceil(covered));
+        let mut radices = tile_counts(&domain, covered);
+        if schedule == Schedule::Strips(GROUP_SIZE) {
+            radices[last.saturating_sub(1)..].reverse();
+        }
         let groups =
             radices.iter().product::<usize>().div_ceil(if schedule == Schedule::Flat { lanes * GROUP } else { 1 });
         let needs_wide_index = needs_wide_index(&domain);
@@ -155,7 +175,9 @@ impl Launch {
                 if length <= SHORT_ROW { 1 } else { (GROUP / side_by_side).min((length / 4).next_power_of_two()) };
             (threads, length.div_ceil(threads))
         };
-        let visits = (visits <= SHORT_ROW && (threads == 1 || visits * lanes <= MOST_KEPT)).then_some(visits as u8);
+        let at_once = visits_at_once(formula);
+        let is_kept = threads == 1 || (visits * lanes <= MOST_KEPT && (at_once == VISITS_AT_ONCE || !is_partial));
+        let visits = (visits <= SHORT_ROW && is_kept).then_some(visits as u8);
         let rows = Rows { kept, is_along, threads: threads as u32, visits, is_partial };
         let reach =
             |(walk, &alignment): (&Walk, &usize)| reach(walk, alignment, lanes, is_packed.then_some(run), false);
@@ -232,9 +254,12 @@ fn strips(domain: &Domain) -> Option<(usize, usize)> {
     let (length, rows) = (extents.next()?, extents.next().unwrap_or(1));
     let streams = domain.operands.iter().filter(|walk| walk.strides[domain.rank() - 1] != 0);
     let bytes: usize = streams.map(|walk| walk.size().max(4)).sum();
+    // Stores to one sector should follow each other closely.
+    let is_light =
+        bytes <= 32 && domain.operands[domain.reads..].iter().all(|walk| walk.strides.last() == Some(&walk.unit()));
     let fits = |&(threads, lanes): &(usize, usize)| {
         let covered = length.next_multiple_of(threads * lanes) * rows.next_multiple_of(GROUP / threads);
-        length >= threads * lanes && 4 * length * rows >= 3 * covered && (lanes <= FEW_LANES || bytes <= 32)
+        length >= threads * lanes && 4 * length * rows >= 3 * covered && (lanes <= FEW_LANES || is_light)
     };
     [(WARP, 8), (WARP, 4), (GROUP, 8), (GROUP, 4), (WARP, 2)].into_iter().find(fits)
 }

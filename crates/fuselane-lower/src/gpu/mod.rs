@@ -45,7 +45,7 @@ fn build(indexer: &Indexer<'_>) {
     match indexer.class.schedule {
         Schedule::Flat => flat::build(indexer),
         Schedule::Strips(threads) => flat::build_strips(indexer, threads.into()),
-        Schedule::Tiled(side) => tiled::build(indexer, side.into()),
+        Schedule::Tiled { side, kept } => tiled::build(indexer, side.into(), kept),
         Schedule::Rows(rows) => reduce::build(indexer, rows),
         Schedule::Segments(teams) => segments::build(indexer, teams),
     }
@@ -81,7 +81,7 @@ pub fn batch_kernel(piece: &(Formula, Class), capacity: usize) -> (Kernel, Words
     let end = (first + BATCH_TURNS as i64).min(indexer.argument(Word::Groups, integer));
     builder.count(first, end, 1, |group| {
         build(&Indexer { group, ..indexer });
-        if matches!(piece.1.schedule, Schedule::Tiled(_)) {
+        if matches!(piece.1.schedule, Schedule::Tiled { .. }) {
             builder.barrier();
         }
     });

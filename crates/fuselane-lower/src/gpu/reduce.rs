@@ -2,17 +2,23 @@
 
 use std::cell::RefCell;
 
+use fuselane_graph::Formula;
 use fuselane_ir::{Access, Cell, Pattern, Space, Val};
 
 use super::class::{Rows, Stride, Word};
 use super::indexing::{Indexer, Position};
 use crate::element::working_type;
 use crate::evaluate::Lanes;
-use crate::reduction::{Pass, State, reduce};
+use crate::reduction::{Pass, State, costly_steps, reduce};
 
 const WARP_BITS: u32 = 5;
 /// The visits of one turn of a loop, whose reads go out together.
 pub const VISITS_AT_ONCE: i64 = 4;
+
+/// Costly work hides the reads, and needs the registers.
+pub fn visits_at_once(formula: &Formula) -> i64 {
+    if costly_steps(formula) > 0 { VISITS_AT_ONCE / 2 } else { VISITS_AT_ONCE }
+}
 
 /// A thread's part in the rows of its group.
 struct Share<'i, 'b> {
@@ -116,10 +122,11 @@ impl<'i, 'b> Share<'i, 'b> {
                 places.fold(state.to_vec(), |state, (place, position)| pass.visit(position, place, &state))
             };
             let (identity, start, end) = (pass.identity(builder.iota(class.lanes)), self.start, self.end);
-            let mut state = match rows.visits.map(i64::from) {
+            let state = match rows.visits.map(i64::from) {
                 Some(count) => visit(start, count, if rows.is_partial { 0 } else { count - 1 }, &identity),
                 None => {
-                    let (step, count) = (VISITS_AT_ONCE * self.stride, VISITS_AT_ONCE);
+                    let count = visits_at_once(formula);
+                    let step = count * self.stride;
                     let turn = |first, total: &[Val<'b>]| pass.merge(total, &visit(first, count, count, &[]));
                     let done = builder.fold(start, end - (step - 1), step, &identity, turn);
                     builder
@@ -127,14 +134,19 @@ impl<'i, 'b> Share<'i, 'b> {
                         .split_off(1)
                 }
             };
-            while is_along && state.first().is_some_and(|part| part.lanes() > 1) {
-                let [even, odd] = [0, 1].map(|first| state.iter().map(|part| part.alternate(first)).collect::<State>());
-                state = pass.merge(&even, &odd);
-            }
+            let state = if is_along { join_lanes(pass, state) } else { state };
             let lowest = if is_along { 0 } else { (class.group_size() / rows.threads).ilog2() };
             join_threads(pass, state, lowest..lowest + rows.threads.ilog2(), class.group_size())
         });
     }
+}
+
+pub fn join_lanes<'b>(pass: &Pass<'_, 'b>, mut state: State<'b>) -> State<'b> {
+    while state.first().is_some_and(|part| part.lanes() > 1) {
+        let [even, odd] = [0, 1].map(|first| state.iter().map(|part| part.alternate(first)).collect::<State>());
+        state = pass.merge(&even, &odd);
+    }
+    state
 }
 
 /// Gives each thread the merged states of all whose numbers differ from its own in these bits.

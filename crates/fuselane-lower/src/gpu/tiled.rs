@@ -7,13 +7,15 @@ use fuselane_ir::{Access, Pattern, Space, Val};
 use super::class::{GROUP_SIZE, Reach, Word};
 use super::indexing::{Indexer, Position};
 use super::launch::{tile_bytes, tile_pitch};
+use super::reduce::{join_lanes, join_threads};
 use crate::element::{Stored, cell};
 use crate::evaluate::{Lanes, evaluate};
+use crate::reduction::{State, reduce};
 
 const SHORT_FORMULA: usize = 12;
 const FEW_READS: usize = 3;
 
-pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
+pub fn build<'i, 'b>(indexer: &'i Indexer<'b>, side: i64, kept: usize) {
     let (builder, class) = (indexer.builder, indexer.class);
     let (rows, columns) = (class.rank - 2, class.rank - 1);
     // A thread's lanes are neighbours in one line, or else take the same place in several lines.
@@ -63,15 +65,28 @@ pub fn build<'b>(indexer: &Indexer<'b>, side: i64) {
     fills.into_iter().for_each(|(target, value)| value.store(target));
     builder.barrier();
 
-    let compute = |line: Val<'b>, mut position: Position<'_, 'b>| {
+    let completed = |line: Val<'b>, mut position: Position<'i, 'b>| {
         for (read, fetched) in position.fetched.iter_mut().enumerate() {
             *fetched = in_buffer(read, line, places)
                 .map(|source| Stored::load(indexer.types[read], source, class.lanes))
                 .or(*fetched);
         }
-        evaluate(indexer.formula, &position);
+        position
     };
-    if is_short {
+    let compute = |line, position| evaluate(indexer.formula, &completed(line, position));
+    if indexer.formula.reduces() {
+        let chunk =
+            (kept..class.rank).fold(tile[0].like(0), |sum, dim| sum * indexer.word(Word::Radix(dim)) + tile[dim]);
+        let stores_if = Some(builder.worker().eq(0));
+        let whole = Position { chunk: Some(chunk), stores_if, ..indexer.at(1, tile[..kept].to_vec()) };
+        reduce(indexer.formula, &whole, |pass| {
+            let visit = |state: State<'b>, (number, &line)| {
+                pass.visit(&completed(line, fetched.get(number).cloned().unwrap_or_else(|| direct(line))), None, &state)
+            };
+            let state = passes.iter().enumerate().fold(pass.identity(lane), visit);
+            join_threads(pass, join_lanes(pass, state), 0..GROUP_SIZE.ilog2(), GROUP_SIZE)
+        });
+    } else if is_short {
         passes.iter().zip(fetched).for_each(|(&line, position)| compute(line, position));
     } else {
         builder.count(first_line, first_line.like(side), lines_per_pass, |first| {
