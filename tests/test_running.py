@@ -117,6 +117,13 @@ def test_nothing_outside_a_buffer_is_touched(backend, dtype, at_end):
             assert (fused(every_second, every_second) == every_second).all()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs mprotect")
+def test_a_gather_of_strided_rows_stays_within_its_table(backend):
+    table = fenced(3 * 35 * 5, np.float32, True).reshape(35, 5, 3)[:, -1].T
+    table[...] = np.arange(35)
+    assert (fl.fuse(lambda table, rows: table[rows], strict=True)(table, np.array([2, 0])) == np.arange(35)).all()
+
+
 def test_past_two_to_the_thirty_one_elements(backend):
     if backend.name not in ("avx512", "avx2", "cuda"):
         pytest.skip("the interpreter would take minutes")

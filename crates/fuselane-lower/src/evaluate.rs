@@ -23,7 +23,10 @@ pub trait Lanes<'b> {
     }
     /// The elements of a read that lie further on by `bytes`, which is uniform or has all the lanes.
     fn fetch(&self, read: usize, dtype: DType, bytes: Val<'b>) -> Stored<'b> {
-        Stored::load(dtype, shifted(self.place(read), dtype, bytes), self.count())
+        let access = shifted(self.place(read), dtype, bytes);
+        // An idle lane's offset may lie past the end.
+        let mask = self.mask().filter(|_| bytes.lanes() > 1).or(access.mask);
+        Stored::load(dtype, Access { mask, ..access }, self.count())
     }
     /// As `write`, but further on by uniform `bytes`.
     fn scatter(&self, operand: usize, dtype: DType, bytes: Val<'b>, value: Stored<'b>) {

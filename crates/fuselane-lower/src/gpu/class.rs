@@ -50,6 +50,8 @@ pub(super) struct Rows {
     pub threads: u32,
     /// The most visits that a thread makes, if it keeps them all in registers.
     pub visits: Option<u8>,
+    /// They are few enough to be combined one after another.
+    pub is_one_run: bool,
     /// A group takes one chunk of its rows.
     pub is_partial: bool,
 }

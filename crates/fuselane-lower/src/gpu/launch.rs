@@ -26,6 +26,7 @@ const GROUP: usize = GROUP_SIZE as usize;
 const SHORT_ROW: usize = 8;
 const MOST_ROW_THREADS: usize = 512;
 const MOST_VISITS: usize = 5;
+const LONGEST_RUN: usize = 16;
 /// The elements of a short row that a thread takes.
 const THREAD_SHARE: usize = 16;
 /// The elements of a row that a thread keeps in registers.
@@ -177,8 +178,9 @@ impl Launch {
         };
         let at_once = visits_at_once(formula);
         let is_kept = threads == 1 || (visits * lanes <= MOST_KEPT && (at_once == VISITS_AT_ONCE || !is_partial));
+        let is_one_run = visits <= LONGEST_RUN;
         let visits = (visits <= SHORT_ROW && is_kept).then_some(visits as u8);
-        let rows = Rows { kept, is_along, threads: threads as u32, visits, is_partial };
+        let rows = Rows { kept, is_along, threads: threads as u32, visits, is_one_run, is_partial };
         let reach =
             |(walk, &alignment): (&Walk, &usize)| reach(walk, alignment, lanes, is_packed.then_some(run), false);
         let class = Class {

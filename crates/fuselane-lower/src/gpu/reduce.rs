@@ -127,7 +127,10 @@ impl<'i, 'b> Share<'i, 'b> {
                 None => {
                     let count = visits_at_once(formula);
                     let step = count * self.stride;
-                    let turn = |first, total: &[Val<'b>]| pass.merge(total, &visit(first, count, count, &[]));
+                    let turn = |first, total: &[Val<'b>]| match rows.is_one_run {
+                        true => visit(first, count, count, total),
+                        false => pass.merge(total, &visit(first, count, count, &[])),
+                    };
                     let done = builder.fold(start, end - (step - 1), step, &identity, turn);
                     builder
                         .fold(done[0], end, step, &done[1..], |first, total| visit(first, count, 0, total))
