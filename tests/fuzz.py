@@ -54,6 +54,7 @@ STATEMENTS = """
 {new} = {a}.sum({d})
 {new} = {a}.mean(({d}, {e}), keepdim=True)
 {new} = {a} - {a}.amax({d}, keepdim=True)
+{new} = ({a} == {a}.amax({d}, keepdim=True)) * {b}
 {new} = {a}.var({d}, correction=0)
 {new} = {a}.logsumexp({d})
 {new} = {a}.softmax({d})

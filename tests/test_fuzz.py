@@ -27,3 +27,19 @@ def test_a_scatter_into_an_argument_beside_a_kernel_of_lower_rank(backend):
 
     given = torch.zeros(2, 2, 2), torch.ones(2, 3, 2), torch.tensor([0, 1, 1]), torch.ones(3)
     assert function(*map(backend.put, given)).tolist() == [12] * 3
+
+
+@pytest.mark.parametrize("length", [5, 8, 20, 300])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_extreme_of_values_that_depend_on_a_sum_finds_its_winner(backend, dtype, length):
+    def function(x, gain):
+        shares = x.softmax(1) * 3 + gain
+        largest = shares.amax(0)
+        return shares.double(), largest, (shares == largest).any(0)
+
+    x = backend.put(torch.randn(40, length).to(dtype)).requires_grad_()
+    for wrap in (fl.fuse, fuzz.as_graph):
+        gain = torch.zeros_like(x, requires_grad=True)
+        _, largest, has_winner = wrap(function)(x, gain)
+        largest.sum().backward()
+        assert has_winner.all() and (gain.grad.sum(0) - 1).abs().max() < 0.01

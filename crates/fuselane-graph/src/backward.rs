@@ -48,8 +48,10 @@ impl Graph {
     /// The groupings and the small reductions behind `results`, which are worth keeping for a backward pass.
     pub fn statistics(&self, results: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
         const SHORTEST_ROW: usize = 32;
-        let is_needed = self.needed_by(results);
+        // The backward pass must find such an extreme among its own values.
+        let (is_needed, is_fragile) = (self.needed_by(results), self.extremes_of_sums());
         let is_small = |&node: &NodeId| match &self[node].source {
+            Source::Reduce(_) if is_fragile[node.index()] => false,
             Source::Reduce(reduction) => self[reduction.operands[0]].count() >= SHORTEST_ROW * self[node].count(),
             Source::Group(_) => true,
             _ => false,

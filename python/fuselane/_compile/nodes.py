@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ GATHERS = (
     "gather_coo",
     "gather_csr",
 )
+EXTREMES = ("amax", "amin", "aminmax", "max", "min", "scatter_reduce", "index_reduce")
 
 
 def usual(number: Any) -> Any:
@@ -90,6 +92,19 @@ def readers_of(node: Node) -> Iterator[Node]:
 def is_visible(node: Node) -> bool:
     """Whether it matters that it has memory of its own."""
     return any(reader.op == "output" or writes(reader) for reader in readers_of(node))
+
+
+def needs_one_value(node: Node) -> bool:
+    """Whether it is compared with its own extreme, and computing it again could give other bits. Sums may come in
+    another order, and half floats are rounded where they are stored."""
+    readers = set(map(name_of, readers_of(node)))
+    if is_view(node) or readers.isdisjoint(EXTREMES) or readers.isdisjoint(("eq", "ne", "ge", "le", "gt", "lt")):
+        return False
+    earlier = [node]
+    for own in earlier:
+        earlier += [source for source in own.all_input_nodes if source not in earlier and traced_form(source.target)]
+    is_half = name_of(node) not in GATHERS and any(tensor.dtype.itemsize == 2 for tensor in tensors_of(node))
+    return is_half or any(re.search("sum|mean|var|std|prod|softmax|norm", name_of(own)) for own in earlier)
 
 
 def inserted(before: Node, like: Node, target: Any, *arguments: Any, **keywords: Any) -> Node:

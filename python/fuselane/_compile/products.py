@@ -92,19 +92,13 @@ def _reorder_pools(graph: Graph) -> None:
         is_forward = node.target is aten.max_pool2d_with_indices.default
         image = node.args[not is_forward]
         value = image.meta["val"]
-        if (
-            is_forward
-            and value.device.type == "cpu"
-            and value.ndim == 4
-            and value.is_contiguous()
-            and usual(value.shape[1]) >= 16
-        ):
+        has_channels = value.ndim == 4 and value.is_contiguous() and usual(value.shape[1]) >= 16
+        if is_forward and value.device.type == "cpu" and has_channels:
             copies[image] = _in_format(image, node, torch.channels_last)
         if image in copies:
             node.replace_input_with(image, copies[image])
-            for result in (
-                [user for user in node.users if user.args[1] == 0 or is_visible(user)] if is_forward else [node]
-            ):
+            parts = (part for part in node.users if part.args[1] == 0 or is_visible(part))
+            for result in list(parts) if is_forward else [node]:
                 copy = _in_format(result, result.next, torch.contiguous_format)
                 result.replace_all_uses_with(copy, lambda user, copy=copy: user is not copy)
 

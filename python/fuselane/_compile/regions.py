@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
-from .nodes import bytes_of, count_of, is_random, is_view, name_of, writes
+from .nodes import bytes_of, count_of, is_random, is_view, name_of, needs_one_value, writes
 
 # A value whose computation has more steps than this is stored for a later region.
 MOST_REPEATED = 24
@@ -28,6 +28,7 @@ class Scheduler:
         self.place = {node: place for place, node in enumerate(self.nodes)}
         self.size = {node: bytes_of(node) for node in self.nodes}
         self.shrinks = {node for node in fusable if _shrinks(node)}
+        self.compared = set(filter(needs_one_value, fusable))
         # The place of the last of torch's operations that each node must wait for.
         self.waits_for: dict[Node, int] = {}
         barrier = -1
@@ -132,7 +133,11 @@ class Scheduler:
             found = set[Node]().union(*(sources.get(own, {own}) for own in operands))
             steps[node] = sum(steps.get(own, 0) for own in operands) + (not self.is_view(node))
             is_dear = node in self.shrinks or is_random(node) or node.target is operator.getitem or _groups(node)
-            is_dear |= steps[node] > MOST_REPEATED or sum(map(self.size.__getitem__, found)) > 1.1 * self.size[node]
+            is_dear |= (
+                node in self.compared
+                or steps[node] > MOST_REPEATED
+                or sum(map(self.size.__getitem__, found)) > 1.1 * self.size[node]
+            )
             if node in outputs or (is_dear and not self.is_view(node)):
                 found, steps[node] = {node}, 0
             sources[node] = found

@@ -6,7 +6,19 @@ from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from .._libraries.aten import traced_form
-from .nodes import GATHERS, bytes_of, inserted, is_input, is_visible, name_of, readers_of, tensors_of, usual, writes
+from .nodes import (
+    GATHERS,
+    bytes_of,
+    inserted,
+    is_input,
+    is_visible,
+    name_of,
+    needs_one_value,
+    readers_of,
+    tensors_of,
+    usual,
+    writes,
+)
 from .products import pad_products, put_channels_last
 
 aten = torch.ops.aten
@@ -43,14 +55,16 @@ def _drop_aliases(graph: Graph) -> None:
                 graph.erase_node(node)
 
 
+def _is_whole_view(node: Node) -> bool:
+    return node.target in WHOLE_VIEWS and node.all_input_nodes[0].meta["val"].is_contiguous()
+
+
 def _cast_before_views(graph: Graph) -> None:
     """The casts of a value and of its transpose are then one, in the kernel that computes the value."""
     for node in graph.find_nodes(op="call_function", target=aten._to_copy.default):
         if "memory_format" in node.kwargs or is_visible(node):
             continue
-        while (view := node.all_input_nodes[0]).target in WHOLE_VIEWS and view.all_input_nodes[0].meta[
-            "val"
-        ].is_contiguous():
+        while _is_whole_view(view := node.all_input_nodes[0]):
             cast = inserted(node, node, node.target, view.args[0], **node.kwargs)
             node.target, node.args, node.kwargs = view.target, (cast, *view.args[1:]), view.kwargs
             node = cast
@@ -62,12 +76,8 @@ def _sum_one_hots(graph: Graph) -> None:
         casts, product = list[Node](), node.all_input_nodes[0]
         while product.target is aten._to_copy.default:
             casts, product = [product, *casts], product.all_input_nodes[0]
-        if (
-            product.target is not aten.mul.Tensor
-            or node.args[2:] != (True,)
-            or node.kwargs
-            or len(product.all_input_nodes) != 2
-        ):
+        is_product = product.target is aten.mul.Tensor and len(product.all_input_nodes) == 2
+        if not is_product or node.args[2:] != (True,) or node.kwargs:
             continue
         one_hot, factor = product.all_input_nodes
         if one_hot.target is not aten.scatter.value or name_of(one_hot.all_input_nodes[0]) != "zeros_like":
@@ -101,6 +111,8 @@ def choose_what_to_save(graph: Graph) -> None:
         is_open = "recompute" not in node.meta and node.meta.get("partitioner_tag") != "is_backward"
         if is_open and name_of(node) in GATHERS and bytes_of(node) > bytes_of(node.all_input_nodes[0]):
             node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=0)
+        elif is_open and node.op == "call_function" and needs_one_value(node):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     for target in {node.all_input_nodes[0] for node in graph.nodes if writes(node)}:
         for reader in readers_of(target):
             if reader.op != "output" and not writes(reader):

@@ -6,6 +6,7 @@
 mod affine;
 mod piece;
 mod steps;
+mod ties;
 mod walk;
 
 use std::fmt;
@@ -118,6 +119,8 @@ pub enum Reason {
     Check,
     /// See the message.
     Early,
+    /// See the message.
+    Compared,
 }
 
 impl fmt::Display for Reason {
@@ -130,6 +133,7 @@ impl fmt::Display for Reason {
             Self::Gathered => "an index reads its elements many times",
             Self::Check => "an index must be checked before an array is overwritten",
             Self::Early => "it is small, and many elements need it",
+            Self::Compared => "a comparison with an extreme needs the same bits of it in every kernel",
             Self::Effect => "its effect must happen once for each element",
         })
     }
@@ -157,10 +161,29 @@ pub fn plan(
     natural: &[Strides],
     is_for_gpu: bool,
 ) -> Vec<PlannedKernel> {
+    let (given, sums) = (arrays.len(), graph.decisive_sums(results));
     let mut planner = Planner { is_for_gpu, ..Planner::new(graph, results, natural, arrays) };
+    place_all(&mut planner, results, &[]);
+    if sums.iter().any(|&sum| planner.computations(sum) > 1) {
+        arrays.truncate(given);
+        planner = Planner { is_for_gpu, ..Planner::new(graph, results, natural, arrays) };
+        place_all(&mut planner, results, &sums);
+    }
+    planner.groups.into_iter().map(|group| group.kernel).collect()
+}
+
+/// The nodes of `once` are stored first.
+fn place_all(planner: &mut Planner<'_>, results: &[NodeId], once: &[NodeId]) {
+    let graph = planner.graph;
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
     planner.place_early(&mut roots);
+    for &node in once {
+        if !planner.homes.contains_key(&node) {
+            let root = planner.temporary(node);
+            planner.place(vec![root], Some(Reason::Compared));
+        }
+    }
     let effects: Vec<NodeId> = graph.effects().filter(|&node| graph[node].count() > 0).collect();
     if !effects.is_empty() && can_share_kernel(graph, &effects, &roots) {
         roots.extend(effects.iter().map(|&node| Root { node, array: None }));
@@ -174,7 +197,6 @@ pub fn plan(
     // Larger results go first, so that those of a reduction find its kernel.
     roots.sort_by_key(|root| (!is_sorting(graph, root.node), std::cmp::Reverse(graph[root.node].count())));
     roots.into_iter().for_each(|root| planner.place(vec![root], None));
-    planner.groups.into_iter().map(|group| group.kernel).collect()
 }
 
 /// Kernels that do nothing but check the indices which `results` need. `arrays` is as [`plan`] has left it.
@@ -373,6 +395,21 @@ impl<'a> Planner<'a> {
             }
         }
         (leader, after)
+    }
+
+    /// The number of pieces that compute a node themselves.
+    fn computations(&self, wanted: NodeId) -> usize {
+        let computes = |&(number, group): &(usize, &Group)| {
+            let (mut pending, mut seen) =
+                (Vec::from_iter(group.roots.iter().map(|root| root.node)), FxHashSet::default());
+            while let Some(node) = pending.pop() {
+                if self.homes.get(&node).is_none_or(|&(home, _)| home >= number) && seen.insert(node) {
+                    pending.extend(self.graph[node].source.values());
+                }
+            }
+            seen.contains(&wanted)
+        };
+        self.groups.iter().enumerate().filter(computes).map(|(_, group)| group.kernel.pieces.len()).sum()
     }
 
     fn try_to_place(&mut self, roots: &[Root]) -> Result<usize, (NodeId, Reason)> {
