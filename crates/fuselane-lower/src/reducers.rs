@@ -79,13 +79,15 @@ fn moments<'b>(tuple: &Tuple<'b>) -> [Val<'b>; 4] {
     std::array::from_fn(|part| tuple[part].value)
 }
 
-/// Both sides move to their common mean.
+/// Both sides move to their common mean. Lanes that merge in opposite orders get the same bits.
 fn merge_moments<'b>(a: &Tuple<'b>, b: &Tuple<'b>) -> Tuple<'b> {
     let (dtype, a @ [centre_a, sum_a, _, count_a], b @ [centre_b, sum_b, _, count_b]) =
         (a[0].dtype, moments(a), moments(b));
     let count = count_a + count_b;
     let share = |part: Val<'b>| part.tame_div(count.max(1.0));
-    let centre = (sum_a + sum_b).fma(share(count.like(1.0)), (centre_b - centre_a).fma(share(count_b), centre_a));
+    let rises = centre_a.lt(centre_b);
+    let (low, high_count) = (rises.select(centre_a, centre_b), rises.select(count_b, count_a));
+    let centre = (sum_a + sum_b).fma(share(count.like(1.0)), (centre_b - centre_a).abs().fma(share(high_count), low));
     let [a, b] = [a, b].map(|[own, sum, squares, count]| {
         let moved = (own - centre).fma(count, sum);
         [moved, (own - centre).fma(sum + moved, squares)]

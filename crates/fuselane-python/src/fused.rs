@@ -106,11 +106,8 @@ impl Fused {
         let mut passed = SmallVec::<[_; 8]>::new();
         arguments.iter_borrowed().for_each(|argument| passed.push(argument));
         let mut values = SmallVec::<[&Bound<PyAny>; 16]>::new();
-        passed
-            .iter()
-            .map(|argument| &**argument)
-            .chain(scope.data_among(&fetched))
-            .for_each(|value| values.push(value));
+        passed.iter().for_each(|argument| values.push(argument));
+        scope.data_among(&fetched).for_each(|value| values.push(value));
         let mut given = Given::new();
         if !(shortcut.holds(arguments, &values, &mut given)? && replay.settings_hold(py)?) {
             return Ok(None);

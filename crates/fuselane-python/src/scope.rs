@@ -161,7 +161,10 @@ impl Scope {
             };
             let Some(parent) = parent else { return false };
             let value = match parent.cast_exact::<PyDict>() {
-                _ if *is_attribute => parent.getattr(key.cast_bound(py).expect("attribute names are strings")).ok(),
+                // SAFETY: both objects are alive, and the call checks that the name is a string.
+                _ if *is_attribute => unsafe {
+                    Bound::from_owned_ptr_or_err(py, ffi::PyObject_GetAttr(parent.as_ptr(), key.as_ptr())).ok()
+                },
                 Ok(dict) => fetch.item(dict),
                 Err(_) => parent.get_item(key).ok(),
             };

@@ -263,11 +263,11 @@ methods! {
             return if spelling.cast_exact::<Spelling>()?.get().is_property { as_property() } else { as_method() };
         }
         let missing = || PyAttributeError::new_err(format!("the array has no attribute '{name}'"));
+        // SAFETY: both pointers are live objects, and the result is a new reference or null.
+        let own = |name: &Bound<'py, PyString>| unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyObject_GenericGetAttr(this.as_ptr(), name.as_ptr())) };
         match (text, kind) {
-            ("__torch_function__", Kind::Torch) | ("__array_ufunc__" | "__array_function__", _) | ("__cupy_override_elementwise_kernel__", Kind::CuPy) => {
-                // SAFETY: both pointers are live objects, and the result is a new reference or null.
-                unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyObject_GenericGetAttr(this.as_ptr(), name.as_ptr())) }
-            }
+            ("__torch_function__", Kind::Torch) => own(pyo3::intern!(py, "__torch_function__")),
+            ("__array_ufunc__" | "__array_function__", _) | ("__cupy_override_elementwise_kernel__", Kind::CuPy) => own(name),
             ("__class__", _) => class_of(this, library),
             // Without these, NumPy calls `__array__`, which gives it the array itself.
             ("__array_struct__" | "__array_interface__", _) => Err(missing()),

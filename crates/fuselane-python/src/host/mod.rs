@@ -295,6 +295,23 @@ impl Library {
         }
     }
 
+    /// Whether an array's elements still lie where they did.
+    pub fn still_has(&self, array: &Bound<'_, PyAny>, memory: &Memory) -> PyResult<bool> {
+        let Memory { place, address, layout: old, .. } = memory;
+        let is_same = |Memory { layout, address: now, .. }: Memory| {
+            layout.shape == old.shape && (old.count() == 0 || (now == *address && layout.steps_like(old)))
+        };
+        Ok(match self.exchange().filter(|_| old.count() > 0) {
+            _ if !self.has_type_of(array) => false,
+            // SAFETY: the type has just been checked.
+            Some(exchange) => unsafe {
+                exchange.address_if_like(array, old, place.gpu) == Some(*address)
+                    && exchange.is_backed(array, *address, old.span().end as usize).unwrap_or(false)
+            },
+            None => self.read(array)?.is_some_and(is_same),
+        })
+    }
+
     /// torch's quick way to read tensors, if it has one.
     pub fn exchange(&self) -> Option<&torch::Exchange> {
         if let Reader::Torch(exchange) = &self.reader { Some(exchange) } else { None }
@@ -316,7 +333,10 @@ impl Library {
             .adapter
             .bind(py)
             .call_method1(intern!(py, "allocator"), (layout.dtype as usize, shape, strides, gpu))?;
-        let (function, arguments) = prepared.extract()?;
+        let (function, arguments): (Py<PyAny>, _) = prepared.extract()?;
+        if self.kind == Kind::NumPy {
+            function.cast_bound::<::numpy::PyArrayDescr>(py)?;
+        }
         Ok(Allocator { library: self, layout: layout.clone(), gpu, function, arguments })
     }
 }
@@ -341,7 +361,8 @@ impl Allocator {
     #[inline]
     pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, usize)> {
         if let Reader::NumPy = self.library.reader {
-            return numpy::allocate(self.function.bind(py).cast()?, &self.layout);
+            // SAFETY: `allocator` has checked the type.
+            return numpy::allocate(unsafe { self.function.bind(py).cast_unchecked() }, &self.layout);
         }
         let array = self.function.bind(py).call1(self.arguments.bind(py))?;
         // A mode or a patch could make the library return anything.

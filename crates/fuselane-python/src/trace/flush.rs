@@ -197,13 +197,7 @@ impl Trace {
         let library = Library::get(py, place.kind)?;
         for &slot in step.inputs.iter().chain(step.targets.iter().map(|(slot, _)| slot)) {
             let Array { object, memory, .. } = self.slot(slot);
-            let now = Library::known_for(object.bind(py)).map_or(Ok(None), |_| library.read(object.bind(py)))?;
-            let is_same = |now: Memory| {
-                let (layout, old) = (&now.layout, &memory.layout);
-                layout.shape == old.shape
-                    && (old.count() == 0 || (now.address == memory.address && layout.steps_like(old)))
-            };
-            if !now.is_some_and(is_same) {
+            if !library.still_has(object.bind(py), memory)? {
                 return Err(TraceError::new_err("an array was resized or freed while a fused function was using it"));
             }
         }

@@ -175,8 +175,7 @@ impl CpuLaunch {
     #[inline(always)]
     pub fn words(&self, arrays: &[usize], scalars: Scalars<'_>) -> Words {
         let operands = &self.stage.domain.operands;
-        let mut words = Words::new();
-        words.extend_from_slice(&self.template);
+        let mut words = Words::from_slice(&self.template);
         let slots = &mut words[..];
         operands
             .iter()

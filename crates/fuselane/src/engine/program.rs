@@ -215,17 +215,24 @@ impl Program {
             None => arrays,
         };
         // No launch may write before the later ones are known to be in order.
-        for launch in self.launches().skip(1) {
-            if let Launch::Gpu(launch) = launch {
-                launch.prepare(arrays)?;
+        if !Backend::CPUS.contains(&self.backend) {
+            for launch in self.launches().skip(1) {
+                if let Launch::Gpu(launch) = launch {
+                    launch.prepare(arrays)?;
+                }
             }
         }
         let run = |kernels: &[Kernel], fault_record: usize| {
-            let mut launches = kernels.iter().flat_map(|kernel| &kernel.launches);
-            // SAFETY: every operand is a view within one of the caller's arrays, or of the temporaries.
-            launches
-                .try_for_each(|launch| unsafe { launch.run(arrays, Scalars { given: scalars, fault_record }, context) })
+            for kernel in kernels {
+                for launch in &kernel.launches {
+                    // SAFETY: every operand is a view within one of the caller's arrays, or of the temporaries.
+                    unsafe { launch.run(arrays, Scalars { given: scalars, fault_record }, context)? };
+                }
+            }
+            Result::Ok(())
         };
+        // After a short kernel, the atomic addition would wait for it to drain.
+        LAUNCHES.fetch_add(self.kernels.len() as u64, Relaxed);
         match (self.checking, self.backend) {
             (0, _) => run(&self.kernels, 0)?,
             (_, Backend::Cuda(ordinal)) => run(&self.kernels, faults::record_of(ordinal)?)?,
@@ -237,7 +244,6 @@ impl Program {
                 }
             }
         }
-        LAUNCHES.fetch_add(self.kernels.len() as u64, Relaxed);
         Ok(())
     }
 }
