@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from run import CACHE_BYTES, check, options, row, verdict
+from run import Bench, check, header, options
 
 # isort: split
 import fuselane as fl
 import torch
-from timing import bandwidth, wait
+from timing import wait
 
 WIDTH = 768
 BLOCK = [(WIDTH,)] * 6 + [(k * WIDTH, WIDTH) for k in (3, 1, 4)] + [(3 * WIDTH,), (4 * WIDTH,), (WIDTH, 4 * WIDTH)]
@@ -95,7 +95,8 @@ def peers(kind: Any, settings: dict[str, Any], params: list[torch.Tensor], compi
         yield "compiled", torch.compile(lambda: optimizer.step(), dynamic=False)
 
 
-def measure(name: str, case: tuple[Any, ...], device: str, bytes_per_second: float, compiles: bool) -> None:
+def measure(name: str, case: tuple[Any, ...], bench: Bench) -> None:
+    device, compiles = bench.device, bench.has_compilers
     rule, shapes, dtype, clips = case
     ours, theirs, settings, states = RULES[rule]
     params, *gradients = ([torch.randn(shape, device=device, dtype=dtype) for shape in SHAPES[shapes]] for _ in "pgg")
@@ -126,21 +127,17 @@ def measure(name: str, case: tuple[Any, ...], device: str, bytes_per_second: flo
         runs[other].append(trainer.seconds(step, max(1, min(100, int(0.02 / first[other])))))
     times = {other: statistics.median(seconds) for other, seconds in runs.items()}
     moved = sum(param.nbytes for param in params) * (3 + 2 * states + clips)
-    floor = moved / bytes_per_second if moved > CACHE_BYTES else None
-    seconds, best = times.pop("ours"), min(times, key=times.__getitem__)
-    target = min(times[best], max(times[best] / 2, 1.15 * (floor or 0)))
-    row(name, "clipped" if clips else None, seconds, None, best, times[best], floor, target, verdict(seconds, target))
+    bench.report(name, "clipped" if clips else "-", times, bench.floor(moved, 0))
 
 
 def main() -> None:
     device, is_wanted, has_compilers = options(__doc__)
-    bytes_per_second = bandwidth(device)
-    print(f"bandwidth {bytes_per_second / 1e9:.0f} GB/s\n")
-    row("workload", "norm", "fuselane", None, "best peer", "its time", "floor", "target", "verdict")
+    bench = Bench(device, has_compilers)
+    header("norm")
     types = {"f32": torch.float32, "bf16": torch.bfloat16}
     for shapes, rule, type_name, clips in itertools.product(SHAPES, RULES, types, (False, True)):
         if is_wanted(name := f"{rule} {shapes} {type_name}"):
-            measure(name, (rule, shapes, types[type_name], clips), device, bytes_per_second, has_compilers)
+            measure(name, (rule, shapes, types[type_name], clips), bench)
 
 
 if __name__ == "__main__":

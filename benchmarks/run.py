@@ -103,6 +103,11 @@ def row(*cells: Any) -> None:
     )
 
 
+def header(variant: str) -> None:
+    row("workload", variant, "fuselane", "on AVX2", "best peer", "its time", "floor", "target", "verdict")
+    row(*(f"---{':' * is_number}" for is_number in (0, 0, 1, 1, 0, 1, 1, 1, 0)))
+
+
 def verdict(ours: float, target: float) -> str:
     return "met" if ours <= TIE * target else f"{ours / target:.2f}x short"
 
@@ -111,9 +116,26 @@ class Bench:
     def __init__(self, device: str, has_compilers: bool) -> None:
         self.device, self.bandwidth, self.has_compilers = device, bandwidth(device), has_compilers
         self.reports_avx2 = device == "cpu" and fl.info().cpu == "avx512"
-        small = torch.randn(1024, device=device)
-        operands = {"torch": (small, small.clone()), "numpy": (to_numpy(small), to_numpy(small))}
-        self.one_operation = compare({kind: lambda a=a, b=b: a + b for kind, (a, b) in operands.items()})
+        print(f"Memory moves {self.bandwidth / 1e9:.0f} GB/s.\n")
+
+    def floor(self, read: int, written: int) -> float | None:
+        if read + written <= CACHE_BYTES:
+            return None
+        return (read + written) / self.bandwidth + (first_touch(written) if self.device == "cpu" and written else 0)
+
+    def report(
+        self, name: str, variant: str, times: dict[str, float], floor: float | None, call: Any = None, gain: float = 2
+    ) -> None:
+        """`times` holds ours, the peers', and perhaps that of one operation. `call` is timed again on AVX2."""
+        ours, least = times.pop("ours"), 1.25 * times.pop("one operation", 0)
+        best = min(times, key=times.__getitem__)
+        target = max(least, min(times[best], max(times[best] / gain, 1.15 * (floor or 0))))
+        row(name, variant, ours, call and self.on_avx2(call), best, times[best], floor, target, verdict(ours, target))
+
+    def one_operation(self, kind: str) -> Calls:
+        small = torch.randn(1024, device=self.device)
+        operands = (small, small.clone()) if kind == "torch" else (to_numpy(small), to_numpy(small))
+        return {"one operation": bound(lambda a, b: a + b, operands)}
 
     def measure(self, workload: Workload) -> None:
         formula, tensors = workload.formula, workload.make()
@@ -124,10 +146,7 @@ class Bench:
         exact = plain(*(widened(x) if x.dtype != torch.int64 else x for x in tensors))
         written = sum(part.nbytes for part in parts(plain(*tensors)))
         # A backward pass reads the inputs again.
-        moved = written + sum(x.nbytes for x in [*tensors, *seeds, *tensors * workload.is_trained])
-        floor = None
-        if moved > CACHE_BYTES:
-            floor = moved / self.bandwidth + (first_touch(written) if self.device == "cpu" else 0)
+        floor = self.floor(sum(x.nbytes for x in [*tensors, *seeds, *tensors * workload.is_trained]), written)
 
         torch.compiler.reset()
         compiled = torch.compile(lambda *given: formula.torch(*given), dynamic=False)
@@ -142,17 +161,14 @@ class Bench:
         for kind, (function, operands, peers) in interfaces.items():
             ours = bound(with_backward(fl.fuse(function, strict=True), seeds), operands)
             check(ours(), exact, tensors[0].dtype)
-            times = compare({"ours": ours, **peers, **shared})
-            time, best = times.pop("ours"), min(times, key=times.__getitem__)
-            target = min(times[best], max(times[best] / (1 if workload.must_only_match else 2), 1.15 * (floor or 0)))
-            target = max(target, 1.25 * self.one_operation[kind])
-            row(workload.name, kind, time, self.on_avx2(ours), best, times[best], floor, target, verdict(time, target))
+            times = compare({"ours": ours, **peers, **shared, **({} if floor else self.one_operation(kind))})
+            self.report(workload.name, kind, times, floor, ours, 1 if workload.must_only_match else 2)
 
     def on_avx2(self, call: Callable[[], Any]) -> float | None:
         if not self.reports_avx2:
             return None
         _native.use_backend("avx2")
-        time = compare({"avx2": call})["avx2"]
+        time = compare({"avx2": call}, rounds=3, seconds=0.01)["avx2"]
         _native.use_backend(None)
         return time
 
@@ -172,18 +188,8 @@ class Bench:
             calls = {"warm": warm, "one operation": lambda a, b: a + b, "traced": traced, "plain": unguarded}
             times = compare({name: bound(call, (a, b)) for name, call in calls.items()})
             for ours, peer, factor in (("warm", "one operation", 1.25), ("traced", "plain", 1)):
-                target = factor * times[peer]
-                row(
-                    f"{ours} call",
-                    kind,
-                    times[ours],
-                    None,
-                    peer,
-                    times[peer],
-                    None,
-                    target,
-                    verdict(times[ours], target),
-                )
+                own, target = times[ours], factor * times[peer]
+                row(f"{ours} call", kind, own, None, peer, times[peer], None, target, verdict(own, target))
 
     def measure_first_call(self) -> None:
         def fresh(compiler: str) -> float:
@@ -205,16 +211,14 @@ def options(description: str | None) -> tuple[str, Callable[[str], bool], bool]:
     parser.add_argument("device", choices=["cpu", "cuda"])
     parser.add_argument("words", nargs="*", help="run only the rows whose name holds one of these")
     parser.add_argument("--quick", action="store_true", help="leave out the peers that take long to compile")
-    given = parser.parse_args()
+    given = parser.parse_intermixed_args()
     return given.device, lambda name: not given.words or any(word in name for word in given.words), not given.quick
 
 
 def main() -> None:
     device, is_wanted, has_compilers = options(__doc__)
     bench = Bench(device, has_compilers)
-    print(fl.info(), f"torch {torch.__version__}, JAX {jax.__version__}, NumPy {np.__version__}", sep="\n")
-    print(f"bandwidth {bench.bandwidth / 1e9:.0f} GB/s\n")
-    row("workload", "arrays", "fuselane", "on AVX2", "best peer", "its time", "floor", "target", "verdict")
+    header("arrays")
     for workload in workloads(device) + row_sweep(device):
         if is_wanted(workload.name):
             bench.measure(workload)

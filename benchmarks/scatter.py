@@ -4,19 +4,18 @@ python benchmarks/scatter.py cpu
 python benchmarks/scatter.py cuda
 """
 
-import statistics
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from run import CACHE_BYTES, bound, check, options, parts, row, verdict, with_backward
+from run import Bench, bound, check, header, options, parts, with_backward
 
 # isort: split
 import fuselane as fl
 import jax
 import torch
-from timing import bandwidth, compare, first_touch, to_numpy
+from timing import compare, to_numpy
 
 Function = Callable[..., Any]
 
@@ -144,8 +143,8 @@ def sparse_product(form: Scatter, arrays: list[torch.Tensor], index: torch.Tenso
     return lambda: matrix @ dense
 
 
-def measure(workload: Workload, device: str, bytes_per_second: float, has_compilers: bool) -> float:
-    """Returns how many times faster than the best peer the call in one shot is."""
+def measure(workload: Workload, bench: Bench) -> None:
+    device, has_compilers = bench.device, bench.has_compilers
     form, tensors = forms(workload.rows)[workload.form], workload.make(device)
     *arrays, index = tensors
     seeds = [torch.randn_like(form.plain(*tensors))] if workload.is_trained else []
@@ -172,25 +171,21 @@ def measure(workload: Workload, device: str, bytes_per_second: float, has_compil
     prebuilt_peers = {"sparse CSR": sparse_product(form, arrays, index, workload.rows)} if has_product else {}
     times = compare({**ours, **peers, **prebuilt_peers}, rounds=5, drops_slow=True)
     written = sum(part.nbytes for part in parts(plain(*tensors)))
-    moved = written + sum(x.nbytes for x in [*tensors, *seeds])
-    floor = moved / bytes_per_second + (first_touch(written) if device == "cpu" else 0) if moved > CACHE_BYTES else None
-    for kind, rivals in (("prebuilt", [*peers, *prebuilt_peers]), ("one shot", peers)):
-        best = min(rivals, key=times.__getitem__)
-        target = times[best] if kind == "one shot" else min(times[best], max(times[best] / 2, 1.15 * (floor or 0)))
-        row(workload.name, kind, times[kind], None, best, times[best], floor, target, verdict(times[kind], target))
-    return times[best] / times["one shot"]
+    floor = bench.floor(sum(x.nbytes for x in [*tensors, *seeds]), written)
+    for kind, rivals, gain in (("prebuilt", [*peers, *prebuilt_peers], 2), ("one shot", peers, 1)):
+        bench.report(
+            workload.name, kind, {"ours": times[kind], **{peer: times[peer] for peer in rivals}}, floor, gain=gain
+        )
 
 
 def main() -> None:
     device, is_wanted, has_compilers = options(__doc__)
     warnings.filterwarnings("ignore", "Sparse")
-    bytes_per_second = bandwidth(device)
-    print(f"bandwidth {bytes_per_second / 1e9:.0f} GB/s\n")
-    row("workload", "index", "fuselane", None, "best peer", "its time", "floor", "target", "verdict")
-    gains = [measure(one, device, bytes_per_second, has_compilers) for one in workloads(device) if is_wanted(one.name)]
-    print(
-        f"\nIn one shot, the geometric mean is {statistics.geometric_mean(gains):.2f} times as fast as the best peer."
-    )
+    bench = Bench(device, has_compilers)
+    header("index")
+    for workload in workloads(device):
+        if is_wanted(workload.name):
+            measure(workload, bench)
 
 
 if __name__ == "__main__":
