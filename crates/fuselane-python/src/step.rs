@@ -18,6 +18,8 @@ use crate::host::{Allocator, Kind, Library, Place, Threads};
 use crate::queue::Waiting;
 
 const MOST_PLANS: usize = 2048;
+/// Above this many elements, torch uses its threads.
+const TORCH_GRAIN: usize = 32768;
 /// From this many nanoseconds up, other Python threads run meanwhile.
 pub const LONG_NANOS: f64 = 30e3;
 
@@ -118,7 +120,12 @@ impl Plan {
             (bytes, _) => Some(scratch_allocator(py, library, *place, bytes)?.allocate(py)?),
         };
         let stream = place.gpu.map_or(Ok(Stream::default()), |gpu| library.stream(py, gpu))?;
-        let threads = if program.nanos() >= LEAST_SHARED_NANOS { Threads::of_host(py)? } else { Threads::default() };
+        let mut threads = Threads::default();
+        if program.nanos() >= LEAST_SHARED_NANOS {
+            let is_large = |layout: &Layout| layout.count() > TORCH_GRAIN;
+            threads = Threads::of_host(py)?;
+            threads.is_like_torch = place.kind == Kind::Torch && program.inputs().iter().any(is_large);
+        }
         let (addresses, scratch) = (&addresses[..], scratch.as_ref().map(|&(_, address)| address));
         // SAFETY: the caller vouches for the existing arrays, and the others are fresh. The libraries free GPU memory
         // in the order of the stream that the kernels are queued on.

@@ -43,6 +43,8 @@ impl OpenMp {
 pub struct Threads {
     torch_count: Option<usize>,
     openmp: Option<OpenMp>,
+    /// torch would share this work too, so its threads are awake, and each has its part of the data in its cache.
+    pub is_like_torch: bool,
 }
 
 impl Threads {
@@ -60,6 +62,7 @@ impl Threads {
         Ok(Self {
             torch_count: Some(thread_count.bind(py).call0()?.extract()?),
             openmp: openmp.filter(|_| !IS_FORKED.load(Relaxed)),
+            is_like_torch: false,
         })
     }
 
@@ -74,7 +77,11 @@ impl Executor for Threads {
     }
 
     fn grain(&self) -> f64 {
-        if self.openmp.is_some() { fuselane::engine::LEAST_SHARED_NANOS / 2.0 } else { Pool.grain() }
+        match self.openmp {
+            Some(_) if self.is_like_torch => fuselane::engine::LEAST_SHARED_NANOS / 2.0,
+            Some(_) => 2.3e3,
+            None => Pool.grain(),
+        }
     }
 
     fn run(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {

@@ -6,7 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-use super::{Array, Input, Trace, ValueId, torch_setting};
+use super::{Array, Input, Trace, Transform, ValueId, torch_setting};
 use crate::errors::{DeviceError, TraceError, Unfusable, from_graph};
 use crate::host::{Kind, Library, Place, memory_of};
 use crate::replay::Action;
@@ -169,7 +169,8 @@ impl Trace {
     /// Notes a use of `value`, directly or through `shifts` more views, and returns how often that repeats work.
     #[inline]
     pub(super) fn count_reading(&mut self, value: ValueId, shifts: u16) -> u16 {
-        let (base, views) = (self.base(value), shifts.max(u16::from(self.values[value].viewed.is_some())));
+        let moves = |transform: &Transform| matches!(transform, Transform::View(_) | Transform::Reshape(_));
+        let (base, views) = (self.base(value), shifts.max(self.transforms(value).iter().any(moves).into()));
         let is_computed =
             self.values[base].node.is_some_and(|node| !matches!(self.pending.graph[node].source, Source::Input(_)));
         if is_computed {

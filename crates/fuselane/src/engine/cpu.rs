@@ -18,7 +18,7 @@ use super::threads::{Executor, share, threads_for, with_ieee_arithmetic};
 use crate::{Backend, Result};
 
 /// No executor gains from a second thread on less work than this, in nanoseconds.
-pub const LEAST_SHARED_NANOS: f64 = 4.6e3;
+pub const LEAST_SHARED_NANOS: f64 = 2e3;
 /// How many bytes ahead a kernel prefetches.
 const LEAD: usize = 2048;
 
