@@ -70,6 +70,21 @@ def test_a_result_too_large_to_count_or_to_allocate():
         fl.fuse(lambda x: x[:, None] * x[: 2**12])(x)
 
 
+def test_the_limit_on_dimensions():
+    double = fl.fuse(lambda x: x * 2, strict=True)
+    with pytest.raises(fl.FuselaneError, match="257 dimensions, and the limit is 256"):
+        double(torch.ones([1] * 257))
+    assert double(torch.ones([1] * 256)).view(-1).tolist() == [2]
+
+
+def test_thousands_of_arguments_results_and_operations(device):
+    def function(*parts):
+        return torch.cat(parts[:300]) * 2, sum(parts), [part + 1 for part in parts]
+
+    parts = torch.arange(3000 * 2, device=device).view(-1, 2).unbind()
+    torch.testing.assert_close(fl.fuse(function, strict=True)(*parts), function(*parts))
+
+
 def test_gradients_may_be_turned_off_inside():
     weight = torch.ones(3, requires_grad=True)
     fl.fuse(torch.no_grad()(lambda weight: weight.sub_(0.25)), strict=True)(weight)

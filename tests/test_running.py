@@ -87,6 +87,38 @@ def test_eight_threads_make_the_first_call_at_once(backend):
         assert list(pool.map(call, range(8))) == [[abs(k * k - 1)] for k in range(8)]
 
 
+def test_other_threads_run_during_a_long_kernel():
+    x, fused = np.zeros(1 << 24), fl.fuse(lambda x: np.cos(x, out=x), strict=True)
+    fused(x)
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(50):
+            x[:] = 0
+            call = pool.submit(fused, x)
+            # Only a thread that runs meanwhile can see one part done and another not.
+            if any(x[0] > x[len(x) // 3] for _ in iter(call.done, True)):
+                return
+    pytest.fail("the kernel kept the interpreter lock")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_many_functions_and_many_calls_leave_memory_flat():
+    script = """
+        import numpy as np, fuselane as fl
+        x, steps = np.ones(8), ["+ x", "* x", "- 1", "/ 3"]
+        def pages_after(numbers):
+            for n in numbers:
+                chain = "".join(steps[n >> 2 * k & 3] + ")" for k in range(8))
+                fused = fl.fuse(eval("lambda x: " + "(" * 8 + "x" + chain))
+                for _ in range(30):
+                    fused(x)
+            return int(open("/proc/self/statm").read().split()[1])
+        # Each stretch fills and empties every cache.
+        early, late = (max(pages_after(range(n, n + 512)) for n in range(s, s + 8192, 512)) for s in (0, 8192))
+        print(fl.stats().compiles > 16_000, late < 1.2 * early)
+    """
+    assert output("-c", script) == "True True\n"
+
+
 def test_subnormals_survive_another_librarys_flush_to_zero(backend):
     x, expected = torch.full((100_000,), 2.0**-140), torch.full((100_000,), 2.0**-141)
     torch.set_flush_denormal(True)

@@ -80,6 +80,8 @@ impl Graph {
 
     /// `parts` of one type, one after another along `dim`.
     pub(crate) fn concat(&mut self, dim: usize, parts: &[NodeId]) -> Result<NodeId, Error> {
+        // Each piece of a kernel searches the parts, so many of them form a tree.
+        const MOST_PARTS: usize = 64;
         let mut shape = self[parts[0]].shape.clone();
         for &part in &parts[1..] {
             let other = &self[part].shape;
@@ -89,6 +91,11 @@ impl Graph {
             shape[dim] = shape[dim].saturating_add(other[dim]);
         }
         let filled: Box<[NodeId]> = parts.iter().copied().filter(|&part| self[part].shape[dim] > 0).collect();
+        if filled.len() > MOST_PARTS {
+            let groups =
+                filled.chunks(MOST_PARTS).map(|group| self.concat(dim, group)).collect::<Result<Vec<_>, _>>()?;
+            return self.concat(dim, &groups);
+        }
         let source = match *filled {
             [] => Source::Apply(Op::Clone, parts[..1].into()),
             _ => Source::Concat(dim, filled),

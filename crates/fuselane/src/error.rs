@@ -47,7 +47,7 @@ pub enum Error {
     #[error("{0}")]
     Order(String),
     /// A kernel is past a limit.
-    #[error("the kernel needs {found} {what}, and the limit is {limit}; split the function")]
+    #[error("a kernel would need {found} {what}, and the limit is {limit}")]
     Limit { what: &'static str, found: usize, limit: usize },
     /// Memory for a result could not be had.
     #[error("cannot allocate {0} bytes")]
@@ -58,4 +58,10 @@ pub enum Error {
     /// A name is not that of a CPU back end.
     #[error("`{0}` is not a CPU back end; FUSELANE_CPU takes avx512, avx2 or portable")]
     UnknownBackend(String),
+}
+
+impl Error {
+    pub(crate) fn check_limit(what: &'static str, found: usize, limit: usize) -> Result<()> {
+        if found <= limit { Ok(()) } else { Err(Self::Limit { what, found, limit }) }
+    }
 }

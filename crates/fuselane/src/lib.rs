@@ -59,3 +59,8 @@ pub use num_complex::Complex;
 pub use reduces::*;
 pub use segments::Segments;
 pub use stats::{Stats, stats};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

@@ -283,6 +283,13 @@ fn bad_calls_are_errors_and_write_nothing() {
 }
 
 #[test]
+fn a_long_closure_runs_up_to_the_limit() {
+    let count_to = |steps| fuse(|[x, one]| (0..steps).fold(x, |x, _| x + one)).call::<Vec<i32>>((&[0], &[1]));
+    assert_eq!(count_to(20_000).unwrap(), [20_000]);
+    assert!(matches!(count_to(300_000), Err(Error::Limit { what: "operations", .. })));
+}
+
+#[test]
 fn a_missing_gpu_is_an_error() {
     let error = DeviceBuffer::from_slice(999, &[1.0_f32]).unwrap_err();
     assert!(matches!(error, Error::Cuda(_)) && error.to_string().to_lowercase().contains("cuda"), "{error}");

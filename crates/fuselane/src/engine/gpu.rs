@@ -65,16 +65,12 @@ pub fn architecture_of(backend: Backend) -> Result<Architecture> {
 }
 
 pub fn group_count(found: usize) -> Result<u32> {
-    let limit = i32::MAX as usize;
-    if found <= limit { Ok(found as u32) } else { Err(Error::Limit { what: "thread blocks", found, limit }) }
+    Error::check_limit("thread blocks", found, i32::MAX as usize).map(|()| found as u32)
 }
 
 fn lower(pieces: &[(Formula, Class)]) -> Result<(Kernel, Words)> {
     let (kernel, words) = gpu::kernel(pieces);
-    let (found, limit) = (words.len(), MAX_ARGUMENT_WORDS);
-    if found > limit {
-        return Err(Error::Limit { what: "addresses, strides and scalars", found, limit });
-    }
+    Error::check_limit("addresses, strides and scalars", words.len(), MAX_ARGUMENT_WORDS)?;
     Ok((kernel.verified(), words))
 }
 

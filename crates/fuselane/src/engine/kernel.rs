@@ -12,10 +12,11 @@ use super::gpu::GpuLaunch;
 use super::gpu_sorting::GpuSorting;
 use super::segments::SegmentLaunch;
 use super::sorting::CpuSorting;
-use crate::{Backend, Result};
+use crate::{Backend, Error, Result};
 
 /// The pieces that share a launch on a GPU. Each adds its code and its arguments.
 const MOST_GPU_PIECES: usize = 12;
+const MOST_STEPS: usize = 1 << 18;
 
 #[allow(clippy::large_enum_variant)]
 pub enum Launch {
@@ -119,6 +120,7 @@ impl Kernel {
         }
         let (name, mut stages, mut launches) = (pieces[0].formula.name(), Vec::new(), Vec::new());
         for piece in pieces {
+            Error::check_limit("operations", piece.formula.steps.len(), MOST_STEPS)?;
             let mut stage = Stage::new(piece);
             match stage.domain.segment_dim {
                 Some(_) if is_gpu => stages.extend(stage.clone().phases(gpu::chunk_bits(&stage.domain), arrays)),

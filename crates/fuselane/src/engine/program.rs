@@ -19,6 +19,8 @@ use super::threads::{Executor, with_ieee_arithmetic};
 use crate::stats::LAUNCHES;
 use crate::{Backend, Error, Result};
 
+const MOST_DIMENSIONS: usize = 256;
+
 /// Where a result goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Placement {
@@ -70,6 +72,8 @@ impl Program {
         inputs: &[Strides],
         results: &[(NodeId, Placement)],
     ) -> Result<Self> {
+        let rank = graph.nodes().iter().map(|node| node.shape.len()).max();
+        Error::check_limit("dimensions", rank.unwrap_or(0), MOST_DIMENSIONS)?;
         let layout = |node: NodeId, strides: &Strides| Layout {
             dtype: graph[node].dtype,
             shape: graph[node].shape.clone(),

@@ -1,5 +1,7 @@
 //! Times the Rust API beside iterators and `ndarray` with `rayon`. Run it with `cargo bench -p fuselane`.
 
+mod fields;
+
 use std::hint::black_box;
 use std::time::Instant;
 
@@ -21,7 +23,7 @@ fn compare<const N: usize>(mut calls: [&mut dyn FnMut(); N]) -> [f64; N] {
 
 fn row(name: &str, times: [f64; 4]) {
     println!(
-        "| {name:18} | {} |",
+        "| {name:24} | {} |",
         times.map(|nanos| format!("{:12.2}", nanos / 1e3).replace("NaN", "  -")).join(" | ")
     );
 }
@@ -63,9 +65,9 @@ fn squared_distances() {
 }
 
 fn main() {
-    println!("Microseconds on {}.", Backend::cpu().unwrap());
+    println!("Microseconds on {}.\n", Backend::cpu().unwrap());
     println!(
-        "| {:18} | {} |",
+        "| {:24} | {} |\n| --- | ---: | ---: | ---: | ---: |",
         "workload",
         ["fuse", "map2", "one thread", "with rayon"].map(|title| format!("{title:>12}")).join(" | ")
     );
@@ -89,6 +91,10 @@ fn main() {
         &mut || drop(black_box(Zip::from(&a).and(b.t()).par_map_collect(|a, b| a + b))),
     ]);
     row("add transposed", [ours, f64::NAN, serial, parallel]);
+    for (label, count, is_strided) in [("small", 1 << 10, false), ("large", 1 << 22, false), ("strided", 1 << 22, true)]
+    {
+        fields::run(label, count, is_strided);
+    }
     if Backend::Cuda(0).check().is_ok() {
         on_gpu().unwrap();
     }
