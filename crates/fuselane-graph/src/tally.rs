@@ -2,8 +2,11 @@
 
 use crate::{Graph, Kind, NodeId, Op, Reducer, Segments, Source};
 
+/// The most numbers in each element of a tally.
+const WIDEST_TALLY: usize = 4;
+
 impl Graph {
-    /// The same graph, where segments whose reductions are all sums of single numbers have no order. `None` if it has
+    /// The same graph, where segments whose reductions are all sums of a few numbers have no order. `None` if it has
     /// no such segments.
     pub fn tallied(&self, results: &[NodeId]) -> Option<Self> {
         let groupings = self.grouped.iter().map(|grouped| grouped.segments).filter(|segments| segments.order.is_some());
@@ -15,8 +18,11 @@ impl Graph {
                     _ => None,
                 });
             let is_plain_sum = |(node, own): (NodeId, &crate::Reduction)| {
+                // Wider values that are not there already would have to be stored.
+                let is_given = own.segments.is_some_and(|segments| segments.dim == 0)
+                    && matches!(self[self.unviewed(own.operands[0]).0].source, Source::Input(_));
                 own.reducer == Reducer::Fold(Op::Add)
-                    && self[node].count() == size
+                    && self[node].count() <= size * if is_given { WIDEST_TALLY } else { 1 }
                     && self[node].dtype.kind() != Kind::Complex
             };
             let whole = self[offsets].source.operands()[0];

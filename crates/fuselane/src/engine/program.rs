@@ -185,6 +185,12 @@ impl Program {
     pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], context: &Context<'_>) -> Result<()> {
         faults::raise_gpu_faults()?;
         self.large_outputs.iter().for_each(|&(array, bytes)| advise_huge_pages(arrays[array], bytes, context.executor));
+        if self.temporary_bytes >= WORTH_HUGE_PAGES && !matches!(self.backend, Backend::Cuda(_)) {
+            context
+                .scratch
+                .iter()
+                .for_each(|&scratch| advise_huge_pages(scratch, self.temporary_bytes, context.executor));
+        }
         let Some(scratch) = context.scratch.filter(|_| self.is_spoiled(arrays)) else {
             // SAFETY: the caller vouches for the arrays, and found no harmful overlap.
             return unsafe { self.launch(arrays, scalars, context) };

@@ -36,9 +36,47 @@ fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
     Ok(zeros)
 }
 
+/// The numbers that share a key.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Row<T, const WIDTH: usize>([T; WIDTH]);
+
+impl<T: Copy + Default, const WIDTH: usize> Default for Row<T, WIDTH> {
+    fn default() -> Self {
+        Self([T::default(); WIDTH])
+    }
+}
+
+impl<T: Copy + Add<Output = T>, const WIDTH: usize> Add for Row<T, WIDTH> {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|column| self.0[column] + other.0[column]))
+    }
+}
+
+/// Each key has from one to four neighbouring values.
+///
 /// # Safety
 /// `sums` must be writable for `count` values. It may overlap the rest, which is read first.
 pub unsafe fn tally<K: Integer, T: Copy + Default + Add<Output = T>>(
+    keys: &[Unaligned<K>],
+    values: &[Unaligned<T>],
+    sums: *mut T,
+    count: usize,
+) -> Result<()> {
+    // SAFETY: the caller vouches for the sums, and a row is its values one after another.
+    unsafe {
+        match values.len() / keys.len() {
+            1 => tally_rows(keys, values, sums, count),
+            2 => tally_rows::<K, Row<T, 2>>(keys, values.align_to().1, sums.cast(), count / 2),
+            3 => tally_rows::<K, Row<T, 3>>(keys, values.align_to().1, sums.cast(), count / 3),
+            _ => tally_rows::<K, Row<T, 4>>(keys, values.align_to().1, sums.cast(), count / 4),
+        }
+    }
+}
+
+unsafe fn tally_rows<K: Integer, T: Copy + Default + Add<Output = T>>(
     keys: &[Unaligned<K>],
     values: &[Unaligned<T>],
     sums: *mut T,
