@@ -33,6 +33,9 @@ pub trait Lanes<'b> {
         value.store(Access { mask: self.live(), ..shifted(self.place(operand), dtype, bytes) });
     }
 
+    /// Says that a [`scatter`](Self::scatter) will follow.
+    fn announce(&self, _operand: usize, _bytes: Val<'b>) {}
+
     /// The argument word of a scalar.
     fn scalar(&self, scalar: usize, ty: Type) -> Val<'b>;
 

@@ -217,6 +217,12 @@ impl<'b> Pass<'_, 'b> {
                 evaluation.element(number);
             }
         }
+        for (evaluation, lanes) in evaluations.iter_mut().zip(visits) {
+            for &(operand, offset) in &self.formula.scattered {
+                evaluation.compute([offset]);
+                lanes.announce(operand, evaluation.offset(offset));
+            }
+        }
         self.cache.replace(evaluations.into_iter().map(Evaluation::into_elements).collect());
     }
 

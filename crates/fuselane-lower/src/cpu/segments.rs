@@ -64,6 +64,8 @@ pub struct Class {
     operands: Vec<Reach>,
     /// The lanes of each loop over the columns, and whether they have a mask.
     spans: Vec<(u16, bool)>,
+    /// No span has more columns, if they are few.
+    most_columns: Option<u8>,
 }
 
 impl Class {
@@ -98,7 +100,8 @@ impl Class {
             (whole, _) => spans.push((whole + register, true)),
         }
         let spans = spans.into_iter().map(|(lanes, is_masked)| (lanes as u16, is_masked)).collect();
-        Self { phase: *phase, operands: domain.operands.iter().enumerate().map(reach).collect(), spans }
+        let most_columns = [4, 8].into_iter().find(|&most| columns <= most.into());
+        Self { phase: *phase, operands: domain.operands.iter().enumerate().map(reach).collect(), spans, most_columns }
     }
 }
 
@@ -216,6 +219,12 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
         self.load(dtype, shifted(self.place(read), dtype, bytes), true)
     }
 
+    fn announce(&self, operand: usize, bytes: Val<'b>) {
+        if bytes.lanes() == 1 {
+            self.load(self.types[operand], shifted(self.place(operand), self.types[operand], bytes), true);
+        }
+    }
+
     fn write(&self, operand: usize, value: Stored<'b>) {
         value.store(self.place(operand));
     }
@@ -226,7 +235,8 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
 
     /// Columns never mix, so only accesses need the mask.
     fn live(&self) -> Option<Val<'b>> {
-        let left = self.word(word::COLUMNS) - self.at[1];
-        self.is_masked.then(|| self.builder.iota(self.lanes).lt(left.convert(Scalar::I32)))
+        let left = (self.word(word::COLUMNS) - self.at[1]).convert(Scalar::I32);
+        let left = self.class.most_columns.map_or(left, |most| left.min(i64::from(most)));
+        self.is_masked.then(|| self.builder.iota(self.lanes).lt(left))
     }
 }

@@ -1,7 +1,7 @@
 //! Loads and stores of many lanes.
 
-use fuselane_ir::{Access, Binary, Cell, Op, Pattern, Scalar, Space, Type, Value};
-use iced_x86::Code::*;
+use fuselane_ir::{Access, Binary, Cell, Compare, Op, Pattern, Scalar, Space, Type, Value};
+use iced_x86::Code::{self, *};
 
 use super::{Parts, Selector, Width, opcodes as op};
 use crate::machine::Operand::{Memory, Read};
@@ -44,6 +44,20 @@ impl Selector<'_> {
         Some((0..count).map(place).collect())
     }
 
+    /// The narrow register that holds all that a mask lets through, with its load and store. A wider access would fetch
+    /// the next cache line too.
+    fn narrow_move(&self, access: Access) -> Option<(View, [Code; 2])> {
+        let definition = |value: Value| self.definitions[value.index()];
+        let Op::Compare(Compare::Lt, lane, count) = definition(access.mask?)? else { return None };
+        let (Op::Iota, Op::Splat(count)) = (definition(lane)?, definition(count)?) else { return None };
+        let Op::Binary(Binary::Min, _, most) = definition(count)? else { return None };
+        match self.constant_bits(most).filter(|_| self.is_avx512() && access.cell.size() == 4)? {
+            ..=4 => Some((View::Xmm, [EVEX_Vmovups_xmm_k1z_xmmm128, EVEX_Vmovups_xmmm128_k1z_xmm])),
+            5..=8 => Some((self.half(), [EVEX_Vmovups_ymm_k1z_ymmm256, EVEX_Vmovups_ymmm256_k1z_ymm])),
+            _ => None,
+        }
+    }
+
     pub(super) fn load(&mut self, access: Access, ty: Type) -> Option<Parts> {
         let (cell, width, full) = (access.cell, Width::of(ty.scalar), self.full());
         if access.pattern == Pattern::Broadcast {
@@ -57,6 +71,7 @@ impl Selector<'_> {
             return Some(self.repeated(reg, ty));
         }
         let code = if cell.size() < 4 { self.unpack_code(cell) } else { self.code(op::LOAD, width) };
+        let (view, code) = self.narrow_move(access).map_or((full, code), |(view, [load, _])| (view, load));
         let mut parts = Parts::new();
         for (address, mask) in self.places(access, ty.lanes)? {
             let (source, zeroing) = ([Memory(address)], mask.map(|mask| (mask, true)));
@@ -64,7 +79,7 @@ impl Selector<'_> {
                 Some(mask) if !self.is_avx512() => {
                     self.emit(self.code(op::MASKED_LOAD, width), full, &[Read(mask, full), Memory(address)])
                 }
-                _ => self.emit_masked(code, full, &source, zeroing),
+                _ => self.emit_masked(code, view, &source, zeroing),
             };
             if cell == Cell::U16 {
                 let code = self.pick(EVEX_Vmovdqu16_ymm_k1z_ymmm256, VEX_Vmovdqu_xmm_xmmm128);
@@ -85,7 +100,9 @@ impl Selector<'_> {
         let (code, view) = match cell {
             Cell::U8 => (self.pick(EVEX_Vmovdqu8_xmmm128_k1z_xmm, VEX_Vmovq_xmmm64_xmm), View::Xmm),
             Cell::U16 => (self.pick(EVEX_Vmovdqu16_ymmm256_k1z_ymm, VEX_Vmovdqu_xmmm128_xmm), self.half()),
-            _ => (self.code(op::STORE, width), full),
+            _ => {
+                self.narrow_move(access).map_or((self.code(op::STORE, width), full), |(view, [_, store])| (store, view))
+            }
         };
         for (part, (address, mask)) in self.parts(value).into_iter().zip(self.places(access, ty.lanes)?) {
             let source = Read(if cell.size() < 4 { self.pack(part, cell) } else { part }, view);
