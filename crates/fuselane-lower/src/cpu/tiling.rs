@@ -211,6 +211,8 @@ impl Tiling {
             // Rows that share cache lines are staged together.
             Some(_) if !tiling.domain.is_along => SHORT_ROW,
             Some(_) => STAGED_ONCE_TILE / length,
+            // The next chunk of a row is what has been prefetched.
+            None if is_partial => 1,
             None => tiling.direct_tile(is_shared) / length,
         };
         tiling.fill(kept - 1..kept, rows);

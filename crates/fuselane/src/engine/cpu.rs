@@ -289,6 +289,8 @@ impl CpuLaunch {
 fn lead(Tiling { domain, tile, routes, rows, schedule, .. }: &Tiling, operand: usize, pitch: isize) -> isize {
     let walk = &domain.operands[operand];
     let row_bytes = tile[rows.end..].iter().product::<usize>() * walk.size();
+    // A kernel that only reads goes through memory fastest.
+    let lead = if matches!(schedule, Schedule::Along { looks_ahead: false, .. }) { 4 * LEAD } else { LEAD };
     match (routes[operand], schedule) {
         (Route::Repeated, _) => 0,
         (Route::Counted, _) => walk.strides[tile.len() - 1],
@@ -299,10 +301,10 @@ fn lead(Tiling { domain, tile, routes, rows, schedule, .. }: &Tiling, operand: u
             pitch * LEAD.div_ceil(row_bytes) as isize
         }
         // What follows a short row in memory is not what comes next.
-        _ if tile[rows.clone()].iter().any(|&extent| extent > 1) && row_bytes <= 2 * LEAD => {
-            pitch * LEAD.div_ceil(row_bytes) as isize
+        _ if tile[rows.clone()].iter().any(|&extent| extent > 1) && row_bytes <= 2 * lead => {
+            pitch * lead.div_ceil(row_bytes) as isize
         }
-        _ => LEAD as isize,
+        _ => lead as isize,
     }
 }
 
