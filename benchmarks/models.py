@@ -27,7 +27,7 @@ BATCHES = {"cpu": 4, "cuda": 32}
 PRODUCTS = ("mm", "convolution", "attention")
 HEADER = (
     "| model | step | batch | fuselane, ms | eager | Inductor | verdict | products | the rest, times eager's speed "
-    "| first step, s | ours of that | Inductor's | peak MiB | eager's |"
+    "| first step, s | ours of that | Inductor's | peak MiB | eager's |\n| --- | --- |" + " ---: |" * 12
 )
 
 

@@ -11,6 +11,7 @@ import functools
 import math
 import os
 import statistics
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -124,12 +125,12 @@ def main() -> None:
     parser.add_argument("device", choices=list(SIZES))
     parser.add_argument("names", nargs="*", help="run only these operations or types")
     parser.add_argument("--size", choices=["cached", "large"], help="run only this size")
+    parser.add_argument("--rows", action="store_true", help="print every row, and not only a summary")
     options = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
     types = [name for name in options.names if name in DTYPE_NAMES] or DTYPE_NAMES
     names = set(options.names) - set(types)
 
-    print(fl.info(), f"torch {torch.__version__}, NumPy {np.__version__}\n", sep="\n")
     for size in [options.size] if options.size else ["cached", "large"]:
         ratios = {}
         for dtype in (getattr(torch, name) for name in types):
@@ -143,10 +144,12 @@ def main() -> None:
                     label = f"{name} {str(dtype).removeprefix('torch.')}"
                     ratios[label] = theirs / ours
                     times = f"{ours * 1e6:9.1f} | {peer} | {theirs * 1e6:9.1f}"
-                    print(f"| {size} | {label:32} | {times} | {ratios[label]:6.2f} |", flush=True)
+                    if options.rows:
+                        print(f"| {size} | {label:32} | {times} | {ratios[label]:6.2f} |", flush=True)
         slower = [f"{label} ({ratio:.2f})" for label, ratio in ratios.items() if ratio * TIE < 1]
         mean = math.exp(statistics.fmean(map(math.log, ratios.values())))
-        print(f"\n{size}: {len(ratios)} rows, geometric mean {mean:.2f}, {len(slower)} slower: {', '.join(slower)}\n")
+        summary = f"{size}: {len(ratios)} rows, geometric mean {mean:.2f}, {len(slower)} slower: {', '.join(slower)}"
+        print(textwrap.fill(summary, 120), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

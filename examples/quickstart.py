@@ -1,18 +1,21 @@
-"""Fuses a NumPy function, and shows its result and its speed beside the plain code."""
+"""Fuses a function, and shows its result and its speed beside the plain code. It runs on NumPy, or else on torch."""
 
+import importlib.util
 import timeit
+from typing import Any
 
 import fuselane as fl
-import numpy as np
+
+xp = importlib.import_module("numpy" if importlib.util.find_spec("numpy") else "torch")
 
 
-def gated(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.clip(a / (1 + np.exp(-a)) * b + 0.1 * np.tanh(b), -3, 3)
+def gated(a: Any, b: Any) -> Any:
+    return xp.clip(a / (1 + xp.exp(-a)) * b + 0.1 * xp.tanh(b), -3, 3)
 
 
 fused = fl.fuse(gated)
-a, b = np.random.default_rng(0).standard_normal((2, 1_000_000), dtype=np.float32)
-np.testing.assert_allclose(fused(a, b), gated(a, b), atol=1e-5)
+a, b = (xp.linspace(start, 4, 1_000_000, dtype=xp.float32) for start in (-4, 1))
+assert xp.allclose(fused(a, b), gated(a, b), atol=1e-5)
 
 print(fl.info())
 print(f"\nkernels: {len(fused.explain(a, b).kernels)}")
