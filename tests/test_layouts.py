@@ -179,8 +179,9 @@ def test_the_fields_of_records(backend, dtype, fields):
     def function(x):
         return torch.stack([x[..., field] * 2 + x[..., field - 1] for field in range(fields)], -1)
 
-    x = torch.randint(50, (3, 1100, fields)).to(dtype)[:, 1:]
-    assert torch.equal(backend.run(function, x), function(x))
+    whole = torch.randint(50, (3, 1104, fields)).to(dtype)
+    for x in (whole[:, 1:], whole[:, 16:], whole[0, :1001], whole[:, :5]):
+        assert torch.equal(backend.run(function, x), function(x))
 
 
 @pytest.mark.parametrize("shape", [(1, 1100), (1, 2049), (3, 2000), (26, 66), (17, 130), (2, 32, 270)])

@@ -1,6 +1,7 @@
 //! From a thread's position to its operands' elements: what the GPU schedules share.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use fuselane_graph::{DType, Formula};
@@ -106,7 +107,7 @@ pub struct Position<'i, 'b> {
     /// The reads that have gone out already.
     pub fetched: Vec<Option<Stored<'b>>>,
     /// The fields of records that have been read, or wait to be written, by their operand numbers.
-    pub fields: RefCell<Vec<(usize, Val<'b>)>>,
+    pub fields: RefCell<HashMap<usize, Val<'b>>>,
 }
 
 impl<'b> Position<'_, 'b> {
@@ -185,7 +186,7 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
         self.fetched.get(read).copied().flatten().unwrap_or_else(|| {
             let (access, dtype) = (self.access(read), self.indexer.types[read]);
             if let Some(field) = self.field(read, access) {
-                return self.read_field(field).into();
+                return self.read_field(read, field).into();
             } else if !self.indexer.class.operands[read].is_counter {
                 return Stored::load(dtype, access, self.lanes);
             }

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use fuselane_graph::{Kind, LONGEST_COLUMN, LONGEST_ROW, Shape, Step};
+use fuselane_graph::{DType, Kind, LONGEST_COLUMN, LONGEST_ROW, Shape, Step};
 
 use super::class::{Class, GROUP_SIZE, Reach, Rows, Schedule, Stride, Teams, Word};
-use super::records::fields;
+use super::records::{TRIPLE, fields};
 use super::reduce::{VISITS_AT_ONCE, visits_at_once};
 use super::segments::{chunk_bits, members};
+use crate::reduction::costly_steps;
 use crate::{Chunking, Domain, Phase, Stage, Walk};
 
 /// The most bytes that a thread moves with one instruction.
@@ -77,6 +78,11 @@ fn tiled(domain: &Domain) -> Option<(Domain, u8)> {
     Some((turned, side))
 }
 
+/// Whether a stage is worth a launch apart from the other pieces of its kernel, whose registers it then does not need.
+pub fn needs_own_launch(Stage { domain, .. }: &Stage) -> bool {
+    domain.reduces() || domain.count() >= if tiled(domain).is_some() { 1 << 16 } else { 1 << 22 }
+}
+
 /// For tiles of these extents in the last dimension and the one before.
 fn tile_counts(domain: &Domain, tile: [usize; 2]) -> Shape {
     let mut counts = domain.extents.clone();
@@ -114,14 +120,20 @@ impl Launch {
         };
         let mut operands: Vec<Reach> = domain.operands.iter().enumerate().map(reach).collect();
         if tile_side.is_none() {
-            operands.iter_mut().zip(fields(&domain, alignments)).for_each(|(reach, field)| reach.field = field);
+            for (reach, field) in operands.iter_mut().zip(fields(&domain, alignments, has_whole_rows.then_some(lanes)))
+            {
+                reach.is_aligned |= field.is_some_and(|field| field.width == TRIPLE);
+                reach.field = field;
+            }
         }
         let may_pack = operands[domain.reads..].iter().all(|result| result.is_aligned);
         let is_loose = |reach: &&Reach| !reach.is_aligned && reach.strides[last] != Stride::Zero;
         let is_ragged = !has_whole_rows && domain.extents[last] >= LEAST_CUT_ROW;
         let is_silent = !stage.formula.steps.iter().any(|(step, _)| matches!(step, Step::Effect(..)));
         let is_awkward = !may_pack || is_ragged || operands.iter().filter(is_loose).count() > 1;
-        let strips = (tile_side.is_none() && is_silent && is_awkward).then(|| strips(&domain)).flatten();
+        let strips = (tile_side.is_none() && is_silent && is_awkward)
+            .then(|| strips(&domain, costly_steps(&stage.formula) > 0))
+            .flatten();
         let is_packed = if domain.reduces() { has_whole_rows } else { may_pack && strips.is_none() };
         let lanes = strips.map_or(if is_packed { lanes } else { FEW_LANES }, |(_, lanes)| lanes);
 
@@ -251,19 +263,23 @@ impl Launch {
 }
 
 /// The threads and lanes of a strip, if there is one that leaves few of them idle. The rows of a stencil share reads.
-fn strips(domain: &Domain) -> Option<(usize, usize)> {
+fn strips(domain: &Domain, is_costly: bool) -> Option<(usize, usize)> {
     let mut extents = domain.extents.iter().rev().copied();
     let (length, rows) = (extents.next()?, extents.next().unwrap_or(1));
     let streams = domain.operands.iter().filter(|walk| walk.strides[domain.rank() - 1] != 0);
     let bytes: usize = streams.map(|walk| walk.size().max(4)).sum();
     // Stores to one sector should follow each other closely.
-    let is_light =
-        bytes <= 32 && domain.operands[domain.reads..].iter().all(|walk| walk.strides.last() == Some(&walk.unit()));
+    let stores_runs = domain.operands[domain.reads..].iter().all(|walk| walk.strides.last() == Some(&walk.unit()));
+    let most_lanes = match is_costly {
+        true if domain.operands.iter().any(|walk| walk.dtype == DType::Float64) => 2,
+        false if bytes <= 32 && stores_runs => 8,
+        _ => FEW_LANES,
+    };
     let fits = |&(threads, lanes): &(usize, usize)| {
         let covered = length.next_multiple_of(threads * lanes) * rows.next_multiple_of(GROUP / threads);
-        length >= threads * lanes && 4 * length * rows >= 3 * covered && (lanes <= FEW_LANES || is_light)
+        length >= threads * lanes && 4 * length * rows >= 3 * covered && lanes <= most_lanes
     };
-    [(WARP, 8), (WARP, 4), (GROUP, 8), (GROUP, 4), (WARP, 2)].into_iter().find(fits)
+    [(WARP, 8), (WARP, 4), (GROUP, 8), (GROUP, 4), (WARP, 2), (GROUP, 2)].into_iter().find(fits)
 }
 
 /// The elements in a vector of the widest array that moves along `run`.

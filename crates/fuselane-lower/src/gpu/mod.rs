@@ -22,7 +22,7 @@ use crate::segments::count_below;
 use class::Schedule;
 pub use class::{Class, Word};
 use indexing::Indexer;
-pub use launch::{Launch, chunking};
+pub use launch::{Launch, chunking, needs_own_launch};
 pub use segments::chunk_bits;
 
 /// The groups of a launch alone that one group of a batch stands for, so that finding its item costs little.

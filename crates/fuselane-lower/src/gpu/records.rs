@@ -9,8 +9,12 @@ use super::class::Field;
 use super::indexing::Position;
 use crate::Domain;
 
-/// The field of each operand that is one. `alignments` holds a power of two that divides each one's address.
-pub(super) fn fields(domain: &Domain, alignments: &[usize]) -> Vec<Option<Field>> {
+/// Records of this width are aligned only as a whole run: a thread's neighbouring ones make three vectors.
+pub(super) const TRIPLE: u8 = 3;
+
+/// The field of each operand that is one. `alignments` holds a power of two that divides each one's address, and `run`
+/// the lanes of a thread, if they can be neighbours in a row.
+pub(super) fn fields(domain: &Domain, alignments: &[usize], run: Option<usize>) -> Vec<Option<Field>> {
     let mut fields = vec![None; domain.operands.len()];
     for (leader, walk) in domain.operands.iter().enumerate() {
         let peers: Range<usize> = if leader < domain.reads { 0..domain.reads } else { domain.reads..fields.len() };
@@ -22,13 +26,17 @@ pub(super) fn fields(domain: &Domain, alignments: &[usize]) -> Vec<Option<Field>
             })
         };
         let record = |width: u8| {
-            let bytes = usize::from(width) * walk.size();
+            let (bytes, strides) = match (width, &walk.strides[..]) {
+                (TRIPLE, [outer @ .., step]) if *step == 3 * walk.unit() => ((run? * walk.size()).min(16), outer),
+                (TRIPLE, _) => return None,
+                (_, all) => (usize::from(width) * walk.size(), all),
+            };
             let is_aligned = (4..=alignments[leader].min(16)).contains(&bytes)
-                && walk.strides.iter().all(|stride| stride.unsigned_abs().is_multiple_of(bytes));
+                && strides.iter().all(|stride| stride.unsigned_abs().is_multiple_of(bytes));
             is_aligned.then(|| (0..width).map(neighbour).collect::<Option<Vec<usize>>>())?
         };
         let is_plain = !walk.is_counter() && walk.indexed.is_empty() && walk.dtype.kind() != Kind::Complex;
-        let members = [8, 4, 2].into_iter().filter(|_| is_plain).find_map(record).unwrap_or_default();
+        let members = [8, 4, TRIPLE, 2].into_iter().filter(|_| is_plain).find_map(record).unwrap_or_default();
         for (place, &member) in (0..).zip(&members) {
             fields[member] = Some(Field { leader, place, width: members.len() as u8 });
         }
@@ -37,41 +45,67 @@ pub(super) fn fields(domain: &Domain, alignments: &[usize]) -> Vec<Option<Field>
 }
 
 impl<'b> Position<'_, 'b> {
-    /// An operand's field, if each lane has a record of its own.
+    /// An operand's field, if these lanes can move its records.
     pub(super) fn field(&self, operand: usize, access: Access<Val<'b>>) -> Option<Field> {
-        self.indexer.class.operands[operand].field.filter(|_| access.pattern == Pattern::Indexed)
+        let is_run = self.run.is_some() && self.spacing == 1;
+        let suits = |field: &Field| access.pattern == Pattern::Indexed && (field.width != TRIPLE || is_run);
+        self.indexer.class.operands[operand].field.filter(suits)
     }
 
-    fn record(&self, field: Field) -> Access<Val<'b>> {
-        Access { pattern: Pattern::Records(field.width), ..self.access(field.leader) }
-    }
-
-    fn waiting(&self, operand: usize) -> Option<Val<'b>> {
-        self.fields.borrow().iter().find(|&&(own, _)| own == operand).map(|&(_, value)| value)
-    }
-
-    /// The leader's entry holds the whole record.
-    pub(super) fn read_field(&self, field: Field) -> Val<'b> {
-        let record = self.waiting(field.leader).unwrap_or_else(|| {
-            let record = self.indexer.builder.load(self.record(field), self.lanes * u16::from(field.width));
-            self.fields.borrow_mut().push((field.leader, record));
-            record
-        });
-        (0..field.width.ilog2()).fold(record, |lanes, bit| lanes.alternate(field.place >> bit & 1))
-    }
-
-    /// The record is stored with the last of its fields.
-    pub(super) fn write_field(&self, operand: usize, field: Field, value: Val<'b>, mask: Option<Val<'b>>) {
-        self.fields.borrow_mut().push((operand, value));
-        let at = |place| {
-            let mut operands = self.indexer.class.operands.iter();
-            self.waiting(operands.position(|reach| reach.field == Some(Field { place, ..field }))?)
-        };
-        let Some(mut parts) = (0..field.width).map(at).collect::<Option<Vec<Val>>>() else { return };
-        while parts.len() > 1 {
-            let later = parts.split_off(parts.len() / 2);
-            parts = parts.into_iter().zip(later).map(|(one, other)| one.interleave(other)).collect();
+    /// The accesses that move all lanes' records one after another, each with its lanes.
+    fn transfers(&self, field: Field) -> Vec<(Access<Val<'b>>, u16)> {
+        let (access, width) = (self.access(field.leader), u16::from(field.width));
+        if field.width != TRIPLE {
+            return vec![(Access { pattern: Pattern::Records(field.width), ..access }, self.lanes * width)];
         }
-        self.indexer.builder.store(Access { mask, ..self.record(field) }, parts[0]);
+        let index = |vector: u16| access.index.extract(0, 1) + i64::from(vector * self.lanes);
+        (0..width)
+            .map(|vector| (Access { pattern: Pattern::Aligned, index: index(vector), ..access }, self.lanes))
+            .collect()
     }
+
+    fn members(&self, field: Field) -> impl Iterator<Item = usize> {
+        let operands = &self.indexer.class.operands;
+        (0..field.width)
+            .filter_map(move |place| operands.iter().position(|reach| reach.field == Some(Field { place, ..field })))
+    }
+
+    pub(super) fn read_field(&self, read: usize, field: Field) -> Val<'b> {
+        let mut fields = self.fields.borrow_mut();
+        if !fields.contains_key(&read) {
+            let load = |(access, lanes)| apart(self.indexer.builder.load(access, lanes));
+            let cells: Vec<Val> = self.transfers(field).into_iter().flat_map(load).collect();
+            for (place, member) in self.members(field).enumerate() {
+                fields.insert(member, together(cells[place..].iter().copied().step_by(field.width.into()).collect()));
+            }
+        }
+        fields[&read]
+    }
+
+    /// The records are stored with the last of their fields.
+    pub(super) fn write_field(&self, operand: usize, field: Field, value: Val<'b>, mask: Option<Val<'b>>) {
+        let mut fields = self.fields.borrow_mut();
+        fields.insert(operand, value);
+        let values: Option<Vec<Val>> = self.members(field).map(|member| fields.get(&member).copied()).collect();
+        let Some(values) = values else { return };
+        let mut cells = (0..self.lanes).flat_map(|lane| values.iter().map(move |value| value.extract(lane, 1)));
+        for (access, lanes) in self.transfers(field) {
+            self.indexer
+                .builder
+                .store(Access { mask, ..access }, together(cells.by_ref().take(lanes.into()).collect()));
+        }
+    }
+}
+
+/// Lanes are registers on a GPU, so rearranging them costs nothing.
+fn apart(value: Val<'_>) -> impl Iterator<Item = Val<'_>> {
+    (0..value.lanes()).map(move |lane| value.extract(lane, 1))
+}
+
+fn together(mut parts: Vec<Val<'_>>) -> Val<'_> {
+    while parts.len() > 1 {
+        let later = parts.split_off(parts.len() / 2);
+        parts = parts.into_iter().zip(later).map(|(one, other)| one.interleave(other)).collect();
+    }
+    parts[0]
 }

@@ -1,6 +1,7 @@
 //! Threads share the rows of a reduction, and join their results by shuffles and through shared memory.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use fuselane_graph::Formula;
 use fuselane_ir::{Access, Cell, Pattern, Space, Val};
@@ -12,6 +13,8 @@ use crate::evaluate::Lanes;
 use crate::reduction::{Pass, State, costly_steps, reduce};
 
 const WARP_BITS: u32 = 5;
+/// The numbers that a thread takes from other warps at once.
+const MOST_EXCHANGED: usize = 32;
 /// The visits of one turn of a loop, whose reads go out together.
 pub const VISITS_AT_ONCE: i64 = 4;
 
@@ -153,19 +156,23 @@ pub fn join_lanes<'b>(pass: &Pass<'_, 'b>, mut state: State<'b>) -> State<'b> {
 }
 
 /// Gives each thread the merged states of all whose numbers differ from its own in these bits.
-pub fn join_threads<'b>(
-    pass: &Pass<'_, 'b>,
-    mut state: State<'b>,
-    bits: std::ops::Range<u32>,
-    group_size: u32,
-) -> State<'b> {
+pub fn join_threads<'b>(pass: &Pass<'_, 'b>, mut state: State<'b>, bits: Range<u32>, group_size: u32) -> State<'b> {
     for bit in bits.start..bits.end.min(WARP_BITS) {
         state = pass.merge(&state, &state.iter().map(|part| part.swap_workers(1 << bit)).collect::<State>());
     }
-    let far = bits.start.max(WARP_BITS)..bits.end;
-    let Some(builder) = state.first().map(|part| part.builder()).filter(|_| !far.is_empty()) else { return state };
-    // Threads of a warp that have merged share a cell, which the first of them writes.
+    // A large state takes several rounds, so that the others' states fit the registers.
+    let numbers: usize = state.iter().map(|part| usize::from(part.lanes())).sum();
+    let round = (MOST_EXCHANGED / numbers.max(1)).max(2).ilog2();
     let merged = (1 << bits.end.min(WARP_BITS)) - (1 << bits.start.min(WARP_BITS));
+    for first in (bits.start.max(WARP_BITS)..bits.end).step_by(round as usize).filter(|_| numbers > 0) {
+        state = join_warps(pass, &state, first..bits.end.min(first + round), merged, group_size);
+    }
+    state
+}
+
+/// As [`join_threads`], through shared memory. Threads that differ only in the bits of `merged` have one state.
+fn join_warps<'b>(pass: &Pass<'_, 'b>, state: &[Val<'b>], far: Range<u32>, merged: i64, group_size: u32) -> State<'b> {
+    let builder = state[0].builder();
     let (worker, cells) = (builder.worker(), i64::from(group_size));
     let exchange = |part: &Val<'b>| {
         let (cell, lanes) = (Cell::of(part.scalar()), part.lanes());
@@ -177,7 +184,7 @@ pub fn join_threads<'b>(
         };
         builder.store(Access { mask: Some((worker & merged).eq(0)), ..at(worker) }, *part);
         builder.barrier();
-        let first = worker & !((1_i64 << bits.end) - (1 << bits.start));
+        let first = worker & !(((1_i64 << far.end) - (1 << far.start)) | merged);
         let others: Vec<Val> =
             (0..1_i64 << far.len()).map(|other| builder.load(at(first + (other << far.start)), lanes)).collect();
         builder.barrier();

@@ -137,8 +137,9 @@ impl Kernel {
                 }
             }
         }
-        let together = if is_gpu && !stages[0].domain.reduces() { MOST_GPU_PIECES } else { 1 };
-        for stages in stages.chunks(together) {
+        let (alone, small): (Vec<_>, Vec<_>) =
+            stages.into_iter().partition(|own| !is_gpu || gpu::needs_own_launch(own));
+        for stages in alone.chunks(1).chain(small.chunks(MOST_GPU_PIECES)) {
             launches.push(match is_gpu {
                 true => Launch::Gpu(GpuLaunch::new(stages.to_vec(), backend)?),
                 false => Launch::Cpu(CpuLaunch::new(stages[0].clone(), backend)?),
