@@ -32,6 +32,7 @@ impl Plane {
         self.address.wrapping_add_signed(row as isize * self.row + column as isize * self.column) as *mut T
     }
 
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub fn starting_at(self, row: usize, column: usize) -> Self {
         Self { address: self.at::<u8>(row, column) as usize, ..self }
