@@ -66,6 +66,7 @@ fn tally(
     if is_parallel { parts.reduce(|| Array1::zeros(size), |a, b| a + b) } else { part(rows) }.to_vec()
 }
 
+#[allow(clippy::reversed_empty_ranges, reason = "a negative end counts from the back")]
 pub fn run(label: &str, count: usize, is_strided: bool) {
     let (name, table) = (|name: &str| format!("{name} {label}"), |width| table(count, width, is_strided));
     let (pairs, triples, quadruples, wide) = (table(2), table(3), table(4), table(64));
