@@ -28,7 +28,11 @@ impl Graph {
             let whole = self[offsets].source.operands()[0];
             let is_only_prepared =
                 reductions.clone().next().is_none() && order.is_some_and(|order| is_needed[order.index()]);
+            // A backward pass that has kept the grouping is not given the index.
+            let keys_need = self.needed_by([keys]);
+            let lacks_keys = self.inputs().iter().any(|input| keys_need[input.index()] && !is_needed[input.index()]);
             if is_only_prepared
+                || lacks_keys
                 || !reductions.clone().all(is_plain_sum)
                 || results.contains(&whole)
                 || size > self[keys].count()
