@@ -43,3 +43,7 @@ def test_an_extreme_of_values_that_depend_on_a_sum_finds_its_winner(backend, dty
         _, largest, has_winner = wrap(function)(x, gain)
         largest.sum().backward()
         assert has_winner.all() and (gain.grad.sum(0) - 1).abs().max() < 0.01
+
+
+def test_hard_quotients_in_a_kernel_that_is_short_of_registers(device):
+    fuzz.check(6300416, device)

@@ -162,14 +162,29 @@ impl Device {
 
     /// Compiles a PTX module and finds its entry `name`.
     pub fn load(&'static self, ptx: &str, name: &str) -> Result<Function, Error> {
+        let function = self.compile(ptx, name, FULL_OPTIMIZATION)?;
+        // Short of registers, the compiler of CUDA 13.0 may recompute a value inside the subroutine for hard quotients
+        // or roots, from a register that no longer holds its source. At the light level it moves nothing there.
+        let has_subroutine = ["div.rn", "sqrt.rn"].iter().any(|instruction| ptx.contains(instruction));
+        if has_subroutine && function.local_bytes()? > 0 {
+            return self.compile(ptx, name, LIGHT_OPTIMIZATION);
+        }
+        Ok(function)
+    }
+
+    fn compile(&'static self, ptx: &str, name: &str, level: usize) -> Result<Function, Error> {
         let mut log = vec![0_u8; 1 << 14];
         let [source, entry] = [ptx, name].map(|text| CString::new(text).unwrap_or_default());
-        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), log.len() as *mut c_void];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+            CUjit_option::CU_JIT_OPTIMIZATION_LEVEL,
+        ];
+        let mut values = [log.as_mut_ptr().cast::<c_void>(), log.len() as *mut c_void, level as *mut c_void];
         // SAFETY: the strings end in NUL, and the log buffer has the size that the options give.
         let handles = self.enter(|| unsafe {
             let module = query(null_mut(), "load it", |module| {
-                sys::cuModuleLoadDataEx(module, source.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+                sys::cuModuleLoadDataEx(module, source.as_ptr().cast(), 3, options.as_mut_ptr(), values.as_mut_ptr())
             })?;
             let find = |function| sys::cuModuleGetFunction(function, module, entry.as_ptr());
             Ok((module as usize, query(null_mut(), "find it", find)? as usize))
@@ -202,6 +217,10 @@ impl Device {
         Ok(Memory { device: self, address: self.enter(|| query(0, "allocate memory", allocate))?, bytes })
     }
 }
+
+/// Levels of the driver's compiler.
+const FULL_OPTIMIZATION: usize = 4;
+const LIGHT_OPTIMIZATION: usize = 1;
 
 /// The size of [`Device::mailbox`].
 pub const MAILBOX_BYTES: usize = 4096;
@@ -261,6 +280,14 @@ impl Drop for Function {
 }
 
 impl Function {
+    /// The memory that each thread needs beside its registers, as for spills.
+    fn local_bytes(&self) -> Result<i32, Error> {
+        let which = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
+        // SAFETY: the function is loaded, and the call writes only to the local value.
+        let ask = |bytes| unsafe { sys::cuFuncGetAttribute(bytes, which, self.handle as sys::CUfunction) };
+        self.device.enter(|| query(0, "inspect a kernel", ask))
+    }
+
     /// Queues `groups` groups of `group_size` threads on `stream`.
     ///
     /// # Safety
