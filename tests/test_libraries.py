@@ -163,6 +163,16 @@ def test_tensors_without_memory():
             fl.fuse(torch.exp, strict=True)(freed)
 
 
+def test_a_warm_call_on_a_storage_that_refuses_access():
+    fused, x = fl.fuse(torch.exp, strict=True), torch.ones(4)
+    for _ in range(3):
+        fused(x)
+    # torch does this to the results of a CUDA graph that a later run has overwritten.
+    torch._C._set_storage_data_ptr_access_error_msg(x.untyped_storage()._cdata, "overwritten")
+    with pytest.raises(RuntimeError, match=r"overwritten|without plain memory"):
+        fused(x)
+
+
 def test_transforms_see_the_plain_function():
     fused, x = fl.fuse(lambda x: x * x), torch.arange(3.0)
     fused(x)

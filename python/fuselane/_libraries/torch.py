@@ -30,6 +30,7 @@ PURE_IDS = {
 }
 
 EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+ADDRESS_FUNCTION = getattr(torch._C._dynamo.guards, "_torchinductor_pyobject_tensor_data_ptr", 0)
 # The engine finds their native methods on these.
 SAMPLES = Tensor(), Tensor().untyped_storage()
 FORWARD_MODE = vars(forward_ad)

@@ -287,10 +287,7 @@ impl Library {
     pub unsafe fn backed_address(&self, tensor: &Bound<'_, PyAny>, bytes: usize) -> Option<usize> {
         match &self.reader {
             // SAFETY: the caller vouches for the type.
-            Reader::Torch(exchange) => unsafe {
-                let address = exchange.address(tensor).ok()?;
-                (bytes == 0 || exchange.is_backed(tensor, address, bytes).ok()?).then_some(address)
-            },
+            Reader::Torch(exchange) => unsafe { exchange.backed_address(tensor, bytes) },
             _ => self.read(tensor).ok()?.map(|memory| memory.address),
         }
     }
@@ -306,7 +303,7 @@ impl Library {
             // SAFETY: the type has just been checked.
             Some(exchange) => unsafe {
                 exchange.address_if_like(array, old, place.gpu) == Some(*address)
-                    && exchange.is_backed(array, *address, old.span().end as usize).unwrap_or(false)
+                    && exchange.backed_address(array, old.span().end as usize).is_some()
             },
             None => self.read(array)?.is_some_and(is_same),
         })
@@ -368,8 +365,10 @@ impl Allocator {
         // A mode or a patch could make the library return anything.
         let address = match &self.library.reader {
             _ if array.get_type_ptr().cast() != self.library.types[0].as_ptr() => None,
+            // SAFETY: the type has just been checked, and no mode sees the CPU's allocator.
+            Reader::Torch(exchange) if self.gpu.is_none() => Some(unsafe { exchange.address(&array) }),
             // SAFETY: the type has just been checked.
-            Reader::Torch(exchange) => Some(unsafe { exchange.address(&array) }?),
+            Reader::Torch(exchange) => unsafe { exchange.backed_address(&array, 0) },
             _ => self.library.read(&array)?.filter(|memory| memory.place.gpu == self.gpu).map(|memory| memory.address),
         };
         let address = address.filter(|&address| address != 0 || self.layout.count() == 0);

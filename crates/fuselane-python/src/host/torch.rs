@@ -17,13 +17,15 @@ const CPU: u32 = 1;
 const CUDA: u32 = 2;
 const PINNED: u32 = 3;
 
+type AddressOf = unsafe extern "C" fn(*mut ffi::PyObject) -> usize;
+
 pub struct Exchange {
     table: DLPackExchangeAPI,
     is_conj: NativeMethod,
     is_neg: NativeMethod,
-    address: NativeMethod,
+    /// The function that torch.compile's own code calls. It must not be given a tensor whose storage refuses access.
+    address: AddressOf,
     untyped_storage: NativeMethod,
-    storage_bytes: NativeMethod,
     storage_start: NativeMethod,
 }
 
@@ -88,33 +90,34 @@ impl Exchange {
             table.dltensor_from_py_object_no_sync.is_some() && table.current_work_stream.is_some()
         };
         let (tensor, storage): (Bound<PyAny>, Bound<PyAny>) = adapter.getattr("SAMPLES")?.extract()?;
+        let address: usize = adapter.getattr("ADDRESS_FUNCTION")?.extract()?;
         let method = |instance, name| NativeMethod::of(instance, name).ok().flatten();
         let complete = || {
             Some(Self {
                 table: table.filter(is_complete)?,
                 is_conj: method(&tensor, "is_conj")?,
                 is_neg: method(&tensor, "is_neg")?,
-                address: method(&tensor, "data_ptr")?,
+                // SAFETY: torch publishes the address of a function of this type, or the number is 0.
+                address: unsafe { std::mem::transmute::<usize, Option<AddressOf>>(address) }?,
                 untyped_storage: method(&tensor, "untyped_storage")?,
-                storage_bytes: method(&storage, "nbytes")?,
                 storage_start: method(&storage, "data_ptr")?,
             })
         };
         Ok(complete())
     }
 
-    /// Whether the tensor's storage holds these bytes.
+    /// The tensor's address, if its storage holds this many bytes from there.
     ///
     /// # Safety
     /// `tensor` must be a `torch.Tensor`.
     #[inline]
-    pub unsafe fn is_backed(&self, tensor: &Bound<'_, PyAny>, address: usize, bytes: usize) -> PyResult<bool> {
-        // SAFETY: the caller vouches for the tensor, whose method gives a storage.
+    pub unsafe fn backed_address(&self, tensor: &Bound<'_, PyAny>, bytes: usize) -> Option<usize> {
+        // SAFETY: the caller vouches for the tensor, whose method gives a storage, which has then allowed access.
         unsafe {
-            let storage = self.untyped_storage.call(tensor)?;
-            let size = self.storage_bytes.call(&storage)?.extract::<i64>()? as usize;
-            let start = self.storage_start.call(&storage)?.extract::<i64>()? as usize;
-            Ok(start != 0 && start <= address && address.saturating_add(bytes) <= start + size)
+            let storage = self.untyped_storage.call(tensor).ok()?;
+            let start = self.storage_start.call(&storage).ok()?.extract::<i64>().ok()? as usize;
+            let (end, address) = (start + storage.len().ok()?, self.address(tensor));
+            (bytes == 0 || (start != 0 && start <= address && address.saturating_add(bytes) <= end)).then_some(address)
         }
     }
 
@@ -139,11 +142,11 @@ impl Exchange {
     }
 
     /// # Safety
-    /// `tensor` must be a `torch.Tensor`.
+    /// `tensor` must be a `torch.Tensor` whose storage allows access.
     #[inline]
-    pub unsafe fn address(&self, tensor: &Bound<'_, PyAny>) -> PyResult<usize> {
-        // SAFETY: the caller vouches for the type.
-        Ok(unsafe { self.address.call(tensor) }?.extract::<i64>()? as usize)
+    pub unsafe fn address(&self, tensor: &Bound<'_, PyAny>) -> usize {
+        // SAFETY: the caller vouches for the tensor.
+        unsafe { (self.address)(tensor.as_ptr()) }
     }
 
     /// The tensor's address, whatever its storage holds, if it has this layout and is on this device.
@@ -209,7 +212,7 @@ impl Exchange {
         // DLPack says nothing of a storage that was freed or never existed.
         // SAFETY: the caller vouches for the type.
         let is_plain = unsafe {
-            !self.is_lazy(tensor, dtype)? && (is_empty || self.is_backed(tensor, address, bytes).unwrap_or(false))
+            !self.is_lazy(tensor, dtype)? && (is_empty || self.backed_address(tensor, bytes) == Some(address))
         };
         if !is_plain {
             return Ok(None);
