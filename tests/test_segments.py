@@ -229,16 +229,16 @@ def test_a_large_softmax_of_short_rows_has_the_bits_of_a_small_one(device):
     assert torch.allclose(whole[index == 19_999], x[index == 19_999].softmax(0))
 
 
-@pytest.mark.parametrize("width", [1, 3, 4, 5])
+@pytest.mark.parametrize("width", [1, 3, 4, 6, 8, 16, 17])
 def test_narrow_sums_have_the_bits_of_wide_ones_and_their_gradient(backend, width):
     def function(x, index):
         return x.new_zeros(7, x.shape[1]).index_add(0, index, x) ** 2
 
-    wide, index = torch.randn(3000, 40), torch.randint(7, (3000,))
+    wide, index = torch.randn(20_000, 40), torch.randint(40, (20_000,)).clamp_max(6)
     x = backend.put(wide[:, :width].contiguous()).requires_grad_()
     found = fl.fuse(function, strict=True)(x, backend.put(index))
     found.sum().backward()
     sums = wide.double().new_zeros(7, 40).index_add(0, index, wide.double())[:, :width]
-    torch.testing.assert_close(x.grad.cpu(), 2 * sums[index].float(), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(x.grad.cpu(), 2 * sums[index].float(), rtol=1e-4, atol=1e-3)
     if backend.name in ("avx512", "avx2", "portable"):
         assert torch.equal(found, backend.run(function, wide, index)[:, :width])

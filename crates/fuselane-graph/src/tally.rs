@@ -2,8 +2,10 @@
 
 use crate::{Graph, Kind, NodeId, Op, Reducer, Segments, Source};
 
-/// The most numbers in each element of a tally.
-const WIDEST_TALLY: usize = 4;
+/// With up to this many numbers in each element, a tally is quicker than following an order that is at hand.
+const NARROW_TALLY: usize = 4;
+/// With up to this many, it is quicker than sorting.
+const WIDEST_TALLY: usize = 16;
 
 impl Graph {
     /// The same graph, where segments whose reductions are all sums of a few numbers have no order. `None` if it has
@@ -17,15 +19,18 @@ impl Graph {
                     Source::Reduce(own) if own.segments?.offsets == offsets => Some((node, &**own)),
                     _ => None,
                 });
+            let whole = self[offsets].source.operands()[0];
+            // It should take no more memory than the sorting that it spares.
+            let spared = if matches!(self[whole].source, Source::Group(_)) { 2 * self[keys].count() } else { 0 };
+            let most = spared.clamp(size * NARROW_TALLY, size * WIDEST_TALLY);
             let is_plain_sum = |(node, own): (NodeId, &crate::Reduction)| {
                 // Wider values that are not there already would have to be stored.
                 let is_given = own.segments.is_some_and(|segments| segments.dim == 0)
                     && matches!(self[self.unviewed(own.operands[0]).0].source, Source::Input(_));
                 own.reducer == Reducer::Fold(Op::Add)
-                    && self[node].count() <= size * if is_given { WIDEST_TALLY } else { 1 }
+                    && self[node].count() <= if is_given { most } else { size }
                     && self[node].dtype.kind() != Kind::Complex
             };
-            let whole = self[offsets].source.operands()[0];
             let is_only_prepared =
                 reductions.clone().next().is_none() && order.is_some_and(|order| is_needed[order.index()]);
             // A backward pass that has kept the grouping is not given the index.

@@ -61,9 +61,9 @@ pub fn count_below<'b>(length: Val<'b>, entry: impl Fn(Val<'b>) -> Val<'b>, valu
 pub trait Columns<'b> {
     /// The lanes at a segment or a slot, and at a place in the order. Unless `is_live`, they have no effect.
     fn at(&self, segment: Val<'b>, place: Val<'b>, is_live: Option<Val<'b>>) -> Box<dyn Lanes<'b> + '_>;
-    /// Lanes at a later place, whose reads only ask for memory, if that helps.
-    fn ahead(&self, _segment: Val<'b>, _place: Val<'b>) -> Option<Box<dyn Lanes<'b> + '_>> {
-        None
+    /// Lanes at later places, whose reads only ask for memory, if that helps.
+    fn ahead(&self, _segment: Val<'b>, _place: Val<'b>) -> Vec<Box<dyn Lanes<'b> + '_>> {
+        Vec::new()
     }
     /// This worker's number among those that share a segment, and their count.
     fn team(&self) -> (Option<Val<'b>>, i64) {
@@ -193,8 +193,8 @@ impl<'b> Walker<'_, 'b> {
 
     fn elements(&self, segment: Val<'b>, first: Val<'b>, end: Val<'b>) -> State<'b> {
         self.walk(first, end, |visits, state| {
-            if let Some(ahead) = self.columns.ahead(segment, visits[0].0).filter(|_| self.pass.number == 0) {
-                self.pass.preload(&[&*ahead]);
+            if self.pass.number == 0 {
+                self.columns.ahead(segment, visits[0].0).iter().for_each(|ahead| self.pass.preload(&[&**ahead]));
             }
             let all: Vec<_> = visits.iter().map(|&(place, is_live)| self.columns.at(segment, place, is_live)).collect();
             let all: Vec<_> = all.iter().map(|lanes| &**lanes).collect();

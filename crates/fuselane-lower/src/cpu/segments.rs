@@ -15,6 +15,8 @@ use crate::{Phase, Stage, Walk};
 pub const CHUNK_BITS: u32 = RUN_BITS;
 /// A row is asked for when about this many cache lines come before it.
 const LINES_AHEAD: i64 = 48;
+/// An index is asked for this many places before it is needed for that.
+const INDICES_AHEAD: i64 = 24;
 
 /// The places of a kernel's argument words.
 pub mod word {
@@ -112,7 +114,7 @@ pub fn kernel(formula: &Formula, class: &Class) -> Kernel {
     let word = |word| builder.argument(word, Type::uniform(Scalar::I64));
     let (offsets, zero) = (formula.offsets.expect("the formula has segments"), word(word::FIRST).like(0));
     let origin =
-        Span { builder: &builder, class, types: &types, lanes: 1, is_masked: false, at: [zero; 3], prefetches: false };
+        Span { builder: &builder, class, types: &types, lanes: 1, is_masked: false, at: [zero; 3], prefetches: None };
     let offset = |segment| Span { at: [segment, zero, zero], ..origin }.read(offsets).first.convert(Scalar::I64);
     builder.count(word(word::FIRST), word(word::END), 1, |number| {
         let task = Task::new(formula, class.phase, CHUNK_BITS, number, [word::SIZE, word::LENGTH].map(word), offset);
@@ -132,6 +134,14 @@ pub fn kernel(formula: &Formula, class: &Class) -> Kernel {
     builder.finish(&formula.name(), 1)
 }
 
+/// What a span asks for, in the place of reading.
+#[derive(Clone, Copy, PartialEq)]
+enum Asked {
+    /// Single integers. They may be needed to find rows, so they are asked for first.
+    Indices,
+    Rest,
+}
+
 /// Neighbouring columns.
 #[derive(Clone, Copy)]
 struct Span<'a, 'b> {
@@ -142,7 +152,7 @@ struct Span<'a, 'b> {
     is_masked: bool,
     /// The segment, the first column, and the place in the order.
     at: [Val<'b>; 3],
-    prefetches: bool,
+    prefetches: Option<Asked>,
 }
 
 impl<'b> Span<'_, 'b> {
@@ -152,10 +162,14 @@ impl<'b> Span<'_, 'b> {
 
     fn load(&self, dtype: DType, access: Access<Val<'b>>, is_scattered: bool) -> Stored<'b> {
         let is_row = access.pattern == Pattern::Consecutive;
-        if self.prefetches && access.pattern != Pattern::Offsets && (is_scattered || is_row) {
+        let kind = if !is_row && dtype.kind() == Kind::Integer { Asked::Indices } else { Asked::Rest };
+        if self.prefetches == Some(kind) && access.pattern != Pattern::Offsets && (is_scattered || is_row) {
             let access = if dtype.kind() == Kind::Complex { doubled(access) } else { access };
-            let (bytes, size) = (if is_row { usize::from(self.lanes) * dtype.size() } else { 1 }, access.cell.size());
-            for line in (0..bytes).step_by(LINE) {
+            let (columns, size) = (self.class.most_columns.map_or(self.lanes, u16::from), access.cell.size());
+            let bytes = if is_row { usize::from(columns) * dtype.size() } else { size };
+            // A scattered row may reach into one more line than it fills.
+            let last = (is_scattered && bytes > size).then_some(bytes - size);
+            for line in (0..bytes).step_by(LINE).chain(last) {
                 let index = if line == 0 { access.index } else { access.index + (line / size) as i64 };
                 self.builder.prefetch(Access { index, mask: None, ..access });
             }
@@ -169,10 +183,13 @@ impl<'b> Columns<'b> for Span<'_, 'b> {
         Box::new(Self { at: [segment, self.at[1], place], ..*self })
     }
 
-    fn ahead(&self, segment: Val<'b>, place: Val<'b>) -> Option<Box<dyn Lanes<'b> + '_>> {
+    fn ahead(&self, segment: Val<'b>, place: Val<'b>) -> Vec<Box<dyn Lanes<'b> + '_>> {
         let distance = (LINES_AHEAD * 16 / i64::from(self.lanes)).clamp(8, 32);
-        let place = (place + distance).min(self.word(word::LENGTH) - 1);
-        Some(Box::new(Self { at: [segment, self.at[1], place], prefetches: true, ..*self }))
+        let ahead = |(asked, distance): (Asked, i64)| {
+            let place = (place + distance).min(self.word(word::LENGTH) - 1);
+            Box::new(Self { at: [segment, self.at[1], place], prefetches: Some(asked), ..*self }) as Box<dyn Lanes<'b>>
+        };
+        [(Asked::Indices, distance + INDICES_AHEAD), (Asked::Rest, distance)].map(ahead).into()
     }
 }
 

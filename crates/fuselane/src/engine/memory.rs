@@ -46,3 +46,13 @@ pub fn advise_huge_pages(address: usize, bytes: usize, executor: &dyn Executor) 
 
 #[cfg(not(target_os = "linux"))]
 pub fn advise_huge_pages(_address: usize, _bytes: usize, _executor: &dyn Executor) {}
+
+/// Asks for the cache line at any address.
+#[inline(always)]
+pub fn prefetch<T>(_address: *const T) {
+    // SAFETY: a prefetch cannot fault, and every x86-64 processor has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}

@@ -6,6 +6,8 @@ use std::slice;
 
 use fuselane_graph::{DType, Layout, Sorting, SortingKind};
 
+use super::buffer::LINE;
+use super::memory::prefetch;
 use super::tally::{Unaligned, tally};
 use super::threads::{Executor, threads_for};
 use crate::Result;
@@ -74,12 +76,10 @@ impl CpuSorting {
             match (self.sorting.kind, self.target.dtype) {
                 (SortingKind::Tally, dtype) => {
                     let keys = self.source::<Unaligned<K>>(0, arrays);
-                    return match dtype {
-                        DType::Float32 => tally::<K, f32>(keys, self.source(1, arrays), target as _, count),
-                        DType::Float64 => tally::<K, f64>(keys, self.source(1, arrays), target as _, count),
-                        _ if dtype.size() == 4 => {
-                            tally::<K, Wrapping<u32>>(keys, self.source(1, arrays), target as _, count)
-                        }
+                    return match (dtype.is_inexact(), dtype.size()) {
+                        (true, 4) => tally::<K, f32>(keys, self.source(1, arrays), target as _, count),
+                        (true, _) => tally::<K, f64>(keys, self.source(1, arrays), target as _, count),
+                        (_, 4) => tally::<K, Wrapping<u32>>(keys, self.source(1, arrays), target as _, count),
                         _ => tally::<K, Wrapping<u64>>(keys, self.source(1, arrays), target as _, count),
                     };
                 }
@@ -100,11 +100,11 @@ impl CpuSorting {
             slice::from_raw_parts_mut(target, counted)
         };
         let order = target.wrapping_add(counted) as usize;
-        // SAFETY: the order follows the counts, and has a place for each key. Threads write different places.
-        let put = |place: usize, key: usize| unsafe { (order as *mut P).add(place).write(P::new(key)) };
         if is_sorted(keys) {
             search(keys, counts);
-            (0..if has_order { keys.len() } else { 0 }).for_each(|place| put(place, place));
+            // SAFETY: the order follows the counts, and has a place for each key.
+            let put = |place: usize| unsafe { (order as *mut P).add(place).write(P::new(place)) };
+            (0..if has_order { keys.len() } else { 0 }).for_each(put);
             return;
         }
         // Offsets that decrease are not sorted either, and may name the end.
@@ -117,7 +117,8 @@ impl CpuSorting {
             *count = P::new(if has_order { total } else { total - count.get() });
         }
         if has_order {
-            sort(keys, counts, &put, executor);
+            // SAFETY: the order follows the counts, which are now the ends.
+            unsafe { sort(keys, counts, order, executor) };
         }
     }
 }
@@ -141,40 +142,52 @@ fn search<K: Integer, P: Integer>(keys: &[K], below: &mut [P]) {
     }
 }
 
-/// Turns the end of each key's places into their start, and calls `put` with each place and the number of its key.
-fn sort<K: Integer, P: Integer>(
-    keys: &[K],
-    starts: &mut [P],
-    put: &(impl Fn(usize, usize) + Sync),
-    executor: &dyn Executor,
-) {
-    // Each key's places are given out from its end, which leaves its start.
-    let place = |ends: &mut [P], key: usize, number: usize| {
-        ends[key] = P::new(ends[key].get() - 1);
-        put(ends[key].get(), number);
-    };
-    let threads = threads_for(executor, NANOS_PER_KEY * keys.len() as f64).min(MOST_THREADS);
-    if threads == 1 {
-        return keys.iter().enumerate().rev().for_each(|(number, key)| place(starts, key.get(), number));
+/// The places in a block of the keys that are wanted. It takes no branch for a key.
+#[inline(always)]
+fn choose<'a, K>(block: &[K], chosen: &'a mut [u16; BLOCK], is_wanted: impl Fn(&K) -> bool) -> &'a [u16] {
+    let mut count = 0;
+    for (number, key) in block.iter().enumerate() {
+        chosen[count % BLOCK] = number as u16;
+        count += usize::from(is_wanted(key));
     }
+    &chosen[..count]
+}
+
+/// Turns the end of each key's places into their start, and writes the number of each key to its place.
+///
+/// # Safety
+/// `order` must be the address of a `P` for each key, and `starts` must hold the ends.
+unsafe fn sort<K: Integer, P: Integer>(keys: &[K], starts: &mut [P], order: usize, executor: &dyn Executor) {
     // A thread takes the keys of one range, so that it shares no cache line with another.
+    let threads = threads_for(executor, NANOS_PER_KEY * keys.len() as f64).min(MOST_THREADS);
     let boundary = |thread: usize| starts.partition_point(|end| end.get() * threads < thread * keys.len());
     let boundaries: Vec<usize> = (0..threads).map(boundary).chain([starts.len()]).collect();
     let address = starts.as_mut_ptr() as usize;
-    executor.run(threads, &|thread| {
+    let work = |thread: usize| {
         let own @ Range { start, .. } = boundaries[thread]..boundaries[thread + 1];
         // SAFETY: the ranges lie within `starts`, and do not meet.
         let ends = unsafe { slice::from_raw_parts_mut((address as *mut P).add(start), own.len()) };
-        let mut chosen = [0_u16; BLOCK];
+        let (mut chosen, mut places) = ([0; BLOCK], [order as *mut P; BLOCK]);
         for (first, block) in (0..keys.len()).step_by(BLOCK).zip(keys.chunks(BLOCK)).rev() {
-            let mut count = 0;
-            for (number, key) in block.iter().enumerate() {
-                chosen[count % BLOCK] = number as u16;
-                count += usize::from(key.get().wrapping_sub(start) < ends.len());
+            // The processor does not foresee a step back.
+            keys[first.saturating_sub(BLOCK)..first]
+                .iter()
+                .step_by(LINE / size_of::<K>())
+                .for_each(|key| prefetch(key));
+            let chosen = choose(block, &mut chosen, |key| key.get().wrapping_sub(start) < own.len());
+            // Each key's places are given out from its end, which leaves its start. Stores would wait for their lines
+            // one by one, so these are asked for first.
+            for (&number, place) in chosen.iter().zip(&mut places).rev() {
+                let end = &mut ends[block[usize::from(number)].get() - start];
+                *end = P::new(end.get() - 1);
+                *place = (order as *mut P).wrapping_add(end.get());
+                prefetch(*place);
             }
-            for number in chosen[..count].iter().rev().map(|&number| usize::from(number)) {
-                place(ends, block[number].get() - start, first + number);
+            for (&number, place) in chosen.iter().zip(&places).rev() {
+                // SAFETY: the place is below the number of keys, and is given out once.
+                unsafe { place.write(P::new(first + usize::from(number))) };
             }
         }
-    });
+    };
+    if threads == 1 { work(0) } else { executor.run(threads, &work) }
 }

@@ -1,104 +1,118 @@
 //! Sums by key in one pass, without sorting. They add up in the order of the kernels over segments, so the bits agree.
 
+use std::num::Wrapping;
 use std::ops::Add;
 
 use fuselane_lower::cpu::segments::CHUNK_BITS;
+use rustc_hash::FxHashMap;
 
+use super::memory::prefetch;
 use super::sorting::Integer;
 use super::threads::with_ieee_arithmetic;
 use crate::{Error, Result};
 
 /// The elements of a chunk, and the chunks of a run.
 const RUN: u32 = 1 << CHUNK_BITS;
+const ROWS_AHEAD: usize = 24;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 pub struct Unaligned<T>(T);
 
-/// What most elements touch.
-#[derive(Clone, Copy, Default)]
-struct Open<T> {
-    sum: T,
-    count: u32,
-}
+/// A number of four or eight bytes, for which all bits are valid.
+pub trait Summand: Copy + Default + Add<Output = Self> {}
+impl Summand for f32 {}
+impl Summand for f64 {}
+impl Summand for Wrapping<u32> {}
+impl Summand for Wrapping<u64> {}
 
-/// The chunks that are whole.
-#[derive(Clone, Copy, Default)]
+/// A key's chunks that are whole.
 struct Closed<T> {
-    run: Open<T>,
-    total: T,
+    chunks: u32,
+    run: Vec<T>,
+    total: Vec<T>,
 }
 
-fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
-    let mut zeros = Vec::new();
-    zeros.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(count * size_of::<T>()))?;
-    zeros.resize(count, T::default());
-    Ok(zeros)
+fn move_into<T: Summand>(sums: &mut [T], terms: &mut [T]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = *sum + std::mem::take(term));
 }
 
-/// The numbers that share a key.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Row<T, const WIDTH: usize>([T; WIDTH]);
-
-impl<T: Copy + Default, const WIDTH: usize> Default for Row<T, WIDTH> {
-    fn default() -> Self {
-        Self([T::default(); WIDTH])
+#[cold]
+fn close<T: Summand>(closed: &mut FxHashMap<usize, Closed<T>>, key: usize, chunk: &mut [T]) {
+    let zeros = || vec![T::default(); chunk.len()];
+    let Closed { chunks, run, total } =
+        closed.entry(key).or_insert_with(|| Closed { chunks: 0, run: zeros(), total: zeros() });
+    move_into(run, chunk);
+    *chunks = (*chunks + 1) % RUN;
+    if *chunks == 0 {
+        move_into(total, run);
     }
 }
 
-impl<T: Copy + Add<Output = T>, const WIDTH: usize> Add for Row<T, WIDTH> {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(std::array::from_fn(|column| self.0[column] + other.0[column]))
-    }
-}
-
-/// Each key has from one to four neighbouring values.
+/// Each key has as many neighbouring values.
 ///
 /// # Safety
 /// `sums` must be writable for `count` values. It may overlap the rest, which is read first.
-pub unsafe fn tally<K: Integer, T: Copy + Default + Add<Output = T>>(
+pub unsafe fn tally<K: Integer, T: Summand>(
     keys: &[Unaligned<K>],
     values: &[Unaligned<T>],
     sums: *mut T,
     count: usize,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the sums, and a row is its values one after another.
-    unsafe {
-        match values.len() / keys.len() {
-            1 => tally_rows(keys, values, sums, count),
-            2 => tally_rows::<K, Row<T, 2>>(keys, values.align_to().1, sums.cast(), count / 2),
-            3 => tally_rows::<K, Row<T, 3>>(keys, values.align_to().1, sums.cast(), count / 3),
-            _ => tally_rows::<K, Row<T, 4>>(keys, values.align_to().1, sums.cast(), count / 4),
-        }
-    }
+    let tally_rows = match values.len() / keys.len() {
+        1 => tally_rows::<K, T, 1>,
+        2 => tally_rows::<K, T, 2>,
+        3 => tally_rows::<K, T, 3>,
+        4 => tally_rows::<K, T, 4>,
+        8 => tally_rows::<K, T, 8>,
+        16 => tally_rows::<K, T, 16>,
+        _ => tally_rows::<K, T, 0>,
+    };
+    // SAFETY: the caller vouches for the sums.
+    with_ieee_arithmetic(|| unsafe { tally_rows(keys, values, sums, count) })
 }
 
-unsafe fn tally_rows<K: Integer, T: Copy + Default + Add<Output = T>>(
+/// `WIDTH` is the number of values for each key, or 0 for any.
+unsafe fn tally_rows<K: Integer, T: Summand, const WIDTH: usize>(
     keys: &[Unaligned<K>],
     values: &[Unaligned<T>],
     sums: *mut T,
     count: usize,
 ) -> Result<()> {
-    let (mut open, mut closed) = (zeros::<Open<T>>(count)?, zeros::<Closed<T>>(count)?);
-    with_ieee_arithmetic(|| {
-        for (&Unaligned(key), &Unaligned(value)) in keys.iter().zip(values) {
-            let Some(own) = open.get_mut(key.get()) else { continue };
-            *own = Open { sum: own.sum + value, count: own.count + 1 };
-            if own.count == RUN {
-                let Closed { run, total } = &mut closed[key.get()];
-                *run = Open { sum: run.sum + std::mem::take(own).sum, count: run.count + 1 };
-                if run.count == RUN {
-                    *total = *total + std::mem::take(run).sum;
-                }
-            }
+    let width = if WIDTH > 0 { WIDTH } else { values.len() / keys.len() };
+    // For each key, the sums of its last chunk, and in one more place that chunk's length.
+    let (size, pitch, mut open, mut closed) = (count / width, width + 1, Vec::new(), FxHashMap::default());
+    open.try_reserve_exact(size * pitch).map_err(|_| Error::OutOfMemory(size * pitch * size_of::<T>()))?;
+    open.resize(size * pitch, T::default());
+    let open = &mut open[..];
+    for (number, (&Unaligned(key), terms)) in keys.iter().zip(values.chunks_exact(width)).enumerate() {
+        if let Some(&Unaligned(later)) = keys.get(number + ROWS_AHEAD).filter(|_| width > 4) {
+            let row = open.as_ptr().wrapping_add(later.get().wrapping_mul(pitch));
+            [row, row.wrapping_add(width)].into_iter().for_each(prefetch);
+            prefetch(terms.as_ptr().wrapping_add(2 * ROWS_AHEAD * width));
         }
-        for (key, (rest, Closed { run, total })) in open.into_iter().zip(closed).enumerate() {
-            // SAFETY: the caller vouches for the place.
-            unsafe { sums.add(key).write(total + run.sum + rest.sum) };
+        if key.get() >= size {
+            continue;
         }
-    });
+        // SAFETY: the key has a row, whose last place has room and alignment for a `u32`.
+        let (chunk, length) = unsafe {
+            let (chunk, last) = open.get_unchecked_mut(key.get() * pitch..(key.get() + 1) * pitch).split_at_mut(width);
+            (chunk, &mut *last.as_mut_ptr().cast::<u32>())
+        };
+        chunk.iter_mut().zip(terms).for_each(|(sum, &Unaligned(term))| *sum = *sum + term);
+        *length += 1;
+        if *length == RUN {
+            *length = 0;
+            close(&mut closed, key.get(), chunk);
+        }
+    }
+    for (key, Closed { run, total, .. }) in closed {
+        let parts = open[key * pitch..].iter_mut().zip(total.into_iter().zip(run));
+        parts.for_each(|(rest, (total, run))| *rest = total + run + *rest);
+    }
+    for (key, row) in open.chunks_exact(pitch).enumerate() {
+        // SAFETY: the caller vouches for the place.
+        unsafe { sums.add(key * width).copy_from_nonoverlapping(row.as_ptr(), width) };
+    }
     Ok(())
 }
