@@ -5,7 +5,7 @@ import random
 import fuselane as fl
 import pytest
 import torch
-from support import DTYPES, assert_same, sample, using
+from support import DTYPES, assert_same, fenced, sample, using
 
 SIZES = [1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 70, 130]
 
@@ -182,6 +182,33 @@ def test_the_fields_of_records(backend, dtype, fields):
     whole = torch.randint(50, (3, 1104, fields)).to(dtype)
     for x in (whole[:, 1:], whole[:, 16:], whole[0, :1001], whole[:, :5]):
         assert torch.equal(backend.run(function, x), function(x))
+
+
+@pytest.mark.parametrize("fields", [2, 3, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int32", "float64"])
+def test_records_of_every_short_length_stay_within_their_arrays(backend, dtype, fields):
+    def swapped(x, out):
+        out.copy_(torch.stack([x[:, -1 - field] + field for field in range(fields)], 1))
+
+    if backend.name == "cuda":
+        pytest.skip("only the host's pages can be fenced")
+    fused = fl.fuse(swapped, strict=True)
+    for count in [*range(16, 70), 127, 128, 129]:
+        x, out = (torch.from_numpy(fenced(count * fields, dtype, at_end=True)).view(count, fields) for _ in range(2))
+        x.copy_(torch.randint(50, x.shape))
+        fused(x, out)
+        assert torch.equal(out, x.flip(1) + torch.arange(fields))
+        assert torch.equal(backend.run(torch.neg, x[:, -1]), -x[:, -1])
+
+
+@pytest.mark.parametrize("shape", [(70, 1100, 3), (33, 5, 40, 2), (3, 50, 300, 7), (300, 20, 40)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.float64])
+def test_short_reductions_of_an_array_in_reverse_order(backend, dtype, shape):
+    def function(x, y):
+        return x.amax(-1), (x + y).amin(-1), x - x.amin(-1, keepdim=True)
+
+    x, y = torch.randint(99, shape[::-1]).to(dtype).permute(*reversed(range(len(shape)))), torch.randint(99, shape)
+    assert all(map(torch.equal, backend.run(function, x, y.to(dtype)), function(x, y.to(dtype))))
 
 
 @pytest.mark.parametrize("shape", [(1, 1100), (1, 2049), (3, 2000), (26, 66), (17, 130), (2, 32, 270)])

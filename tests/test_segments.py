@@ -242,3 +242,10 @@ def test_narrow_sums_have_the_bits_of_wide_ones_and_their_gradient(backend, widt
     torch.testing.assert_close(x.grad.cpu(), 2 * sums[index].float(), rtol=1e-4, atol=1e-3)
     if backend.name in ("avx512", "avx2", "portable"):
         assert torch.equal(found, backend.run(function, wide, index)[:, :width])
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "softmax"])
+def test_transposed_elements_give_the_result_of_dense_ones(backend, name):
+    x, segments = torch.randn(3000, 2, 5), fl.Segments(backend.put(skewed(3000, 7)), 7)
+    turned = backend.put(x.permute(2, 1, 0).contiguous()).permute(2, 1, 0)
+    torch.testing.assert_close(getattr(segments, name)(turned), getattr(segments, name)(backend.put(x)))

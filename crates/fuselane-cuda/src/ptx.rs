@@ -173,6 +173,10 @@ impl Emitter<'_> {
             }
             Op::Alternate(first, a) => return lanes(a).skip(first.into()).step_by(2).collect(),
             Op::Interleave(a, b) => return lanes(a).zip(lanes(b)).flat_map(<[String; 2]>::from).collect(),
+            Op::EveryThird(a) => return lanes(a).step_by(3).collect(),
+            Op::InterleaveThree(a, b, c) => {
+                return (0..usize::from(ty.lanes)).map(|lane| self.lane([a, b, c][lane % 3], lane / 3)).collect();
+            }
             Op::Extract(first, a) => return lanes(a).skip(first.into()).take(ty.lanes.into()).collect(),
             Op::SwapLanes(distance, a) => {
                 return (0..ty.lanes).map(|lane| self.lane(a, (lane ^ distance).into())).collect();
@@ -301,6 +305,8 @@ impl Emitter<'_> {
             | Op::Load(_)
             | Op::Alternate(..)
             | Op::Interleave(..)
+            | Op::EveryThird(_)
+            | Op::InterleaveThree(..)
             | Op::Extract(..)
             | Op::SwapLanes(..)
             | Op::Clock(_) => unreachable!("`define` writes it"),

@@ -179,6 +179,12 @@ pub(crate) fn evaluate(op: Op, from: Scalar, to: Scalar, lanes: Lanes<'_>) {
         Op::Interleave(..) => {
             lanes.result.iter_mut().enumerate().for_each(|(place, lane)| *lane = lanes.operands[place % 2][place / 2]);
         }
+        Op::EveryThird(_) => {
+            lanes.result.iter_mut().zip(lanes.operands[0].chunks(3)).for_each(|(lane, three)| *lane = three[0])
+        }
+        Op::InterleaveThree(..) => {
+            lanes.result.iter_mut().enumerate().for_each(|(place, lane)| *lane = lanes.operands[place % 3][place / 3]);
+        }
         Op::Clock(_) => lanes.result.fill(cycles()),
         Op::Select(..) => lanes.three(|mask: i64, a, b| if mask != 0 { a } else { b }),
         Op::Binary(Binary::And, ..) => lanes.two(|a: i64, b| a & b),

@@ -182,6 +182,10 @@ pub enum Op {
     Alternate(u8, Value),
     /// The lanes of two numbers in turn.
     Interleave(Value, Value),
+    /// Every third lane of a number, from lane 0.
+    EveryThird(Value),
+    /// The lanes of three numbers in turn.
+    InterleaveThree(Value, Value, Value),
     /// As many lanes of a number as the result has, from this one on.
     Extract(u16, Value),
     /// Lane `k` gets lane `k ^ distance` of a number.
@@ -217,6 +221,8 @@ impl Op {
             Self::Narrow(half, a) => Self::Narrow(half, replace(a)),
             Self::Alternate(first, a) => Self::Alternate(first, replace(a)),
             Self::Interleave(a, b) => Self::Interleave(replace(a), replace(b)),
+            Self::EveryThird(a) => Self::EveryThird(replace(a)),
+            Self::InterleaveThree(a, b, c) => Self::InterleaveThree(replace(a), replace(b), replace(c)),
             Self::Extract(first, a) => Self::Extract(first, replace(a)),
             Self::SwapLanes(distance, a) => Self::SwapLanes(distance, replace(a)),
             Self::SwapWorkers(distance, a) => Self::SwapWorkers(distance, replace(a)),

@@ -244,6 +244,27 @@ impl<'b> Val<'b> {
         self.builder.define(Op::Interleave(self.value, other.value), Type { lanes: 2 * self.lanes(), ..self.ty })
     }
 
+    /// Every `step`th lane, from lane 0. The step is 3 or a power of two.
+    pub fn every(self, step: u16) -> Self {
+        match step {
+            1 => self,
+            3 => self.builder.define(Op::EveryThird(self.value), Type { lanes: self.lanes() / 3, ..self.ty }),
+            _ => self.alternate(0).every(step / 2),
+        }
+    }
+
+    /// The lanes of some numbers in turn. They are 3, or a power of two.
+    pub fn in_turn(all: &[Self]) -> Self {
+        let every_second = |first: usize| Self::in_turn(&all[first..].iter().copied().step_by(2).collect::<Vec<_>>());
+        match *all {
+            [only] => only,
+            [a, b, c] => {
+                a.builder.define(Op::InterleaveThree(a.value, b.value, c.value), Type { lanes: 3 * a.lanes(), ..a.ty })
+            }
+            _ => every_second(0).interleave(every_second(1)),
+        }
+    }
+
     /// `lanes` lanes, from lane `first` on.
     pub fn extract(self, first: u16, lanes: u16) -> Self {
         if lanes == self.lanes() {

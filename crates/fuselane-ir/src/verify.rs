@@ -123,6 +123,10 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         Op::Interleave(a, b) => {
             (is_float || is_integer) && of(a) == of(b) && ty == Type { lanes: 2 * of(a).lanes, ..of(a) }
         }
+        Op::EveryThird(a) => (is_float || is_integer) && of(a) == Type { lanes: 3 * ty.lanes, ..ty },
+        Op::InterleaveThree(a, b, c) => {
+            (is_float || is_integer) && [of(b), of(c)] == [of(a); 2] && ty == Type { lanes: 3 * of(a).lanes, ..of(a) }
+        }
         Op::Clock(value) => ty.scalar == Scalar::I64 && is_number_beside(value),
         Op::Load(access) => reaches(kernel, access, ty),
     }

@@ -179,6 +179,39 @@ impl Domain {
             .then_some(step)
     }
 
+    /// The operands among `candidates` that are all the fields of a record which starts with `first`, such as the
+    /// channels of a pixel. The records lie along the last dimension.
+    pub fn record(&self, first: usize, candidates: &[usize]) -> Option<Vec<usize>> {
+        const MOST_FIELDS: isize = 8;
+        let walk = &self.operands[first];
+        let step = walk.strides[self.rank() - 1];
+        let field = |place: isize| {
+            let wanted = Walk { offset: walk.offset + place * walk.unit(), ..walk.clone() };
+            candidates
+                .iter()
+                .copied()
+                .find(|&own| self.operands[own] == wanted && (own < self.reads) == (first < self.reads))
+        };
+        let fields = (2..=MOST_FIELDS).find(|fields| step == fields * walk.unit() && !walk.is_counter())?;
+        (0..fields).map(field).collect()
+    }
+
+    /// Makes the last dimension that is kept the first, if a read lies far apart along it and densely along the
+    /// elements of segments. Each column is then a pass of its own, over a part that a cache can hold.
+    pub fn part_transposed_columns(&mut self) {
+        let (last, Some(dim)) = (self.kept - 1, self.segment_dim) else { return };
+        let is_transposed = |walk: &Walk| {
+            let mut along = walk.indexed.iter().map(|&(_, stride)| stride).chain([walk.strides[self.kept]]);
+            walk.strides[last].unsigned_abs() >= 64 && !walk.is_counter() && along.any(|stride| stride == walk.unit())
+        };
+        if self.extents[last] > 1 && self.operands[..self.reads].iter().any(is_transposed) {
+            self.prepend_one(|_| 0);
+            self.extents.swap(0, last + 1);
+            self.operands.iter_mut().for_each(|walk| walk.strides.swap(0, last + 1));
+            self.segment_dim = Some(dim + 1);
+        }
+    }
+
     /// Moves the first `count` of these dimensions behind the others.
     pub(crate) fn rotate(&mut self, dims: Range<usize>, count: usize) {
         self.extents[dims.clone()].rotate_left(count);

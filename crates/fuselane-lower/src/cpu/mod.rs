@@ -54,6 +54,8 @@ pub struct Class {
     pub schedule: Schedule,
     /// The route of each read. To a kernel, a staged operand is a direct one.
     pub reads: Vec<Route>,
+    /// The results that are all the fields of one record, in its order.
+    pub records: Vec<Vec<usize>>,
 }
 
 /// The kernel that applies `formula` to a tile. Its arguments are those of [`word`].

@@ -3,7 +3,7 @@
 use fuselane_ir::{Access, Builder, Pattern, Scalar, Type, Val};
 
 use super::row::{Row, Span, Tile};
-use super::{ROW_CLASSES, Schedule, VectorUnit, cost};
+use super::{ROW_CLASSES, Schedule, VectorUnit};
 use crate::element::{Element, Stored};
 use crate::evaluate::Lanes;
 use crate::reduction::{Pass, State, reduce};
@@ -107,7 +107,7 @@ pub fn along<'b>(tile: &Tile<'b>, unit: VectorUnit, longest: usize, looks_ahead:
 
 pub fn across<'b>(tile: &Tile<'b>, unit: VectorUnit) {
     let (builder, zero) = (tile.builder, tile.rows.like(0));
-    let wide = unit.lanes * cost::unrolling(tile.formula, unit);
+    let wide = unit.lanes * tile.unrolling(unit);
     let accumulates = tile.class.schedule == Schedule::Accumulating;
     let reduce_rows = |first: Val<'b>, end: Val<'b>| {
         tile.each_span(wide, unit.lanes, |lanes, is_masked| {

@@ -1,9 +1,11 @@
 //! From a row and a column of a tile to its operands' elements: what the CPU schedules share.
 
+use std::cell::RefCell;
+
 use fuselane_graph::{DType, Formula, Step};
 use fuselane_ir::{Access, Builder, Cell, Pattern, Scalar, Space, Type, Val};
 
-use super::{Class, Route};
+use super::{Class, Route, VectorUnit, cost};
 use crate::element::{Element, Stored, cell};
 use crate::evaluate::{Evaluation, Lanes};
 
@@ -65,6 +67,17 @@ impl<'b> Tile<'b> {
         self.class.reads.get(operand).copied().unwrap_or(Route::Direct)
     }
 
+    fn record(&self, operand: usize) -> Option<&'b [usize]> {
+        self.class.records.iter().map(|record| &record[..]).find(|record| record.contains(&operand))
+    }
+
+    /// How many registers' worth of lanes the main loop takes at once.
+    pub fn unrolling(&self, unit: VectorUnit) -> u16 {
+        // Elements that lie far apart pass through several registers each.
+        let is_wide = self.class.reads.iter().any(|route| matches!(route, Route::Spaced(3..)));
+        cost::unrolling(self.formula, unit).min(if is_wide || !self.class.records.is_empty() { 2 } else { u16::MAX })
+    }
+
     /// A row, for `lanes` columns at a time. It reads the operands that are the same all along it.
     pub fn row(&self, row: Val<'b>, lanes: u16) -> Row<'_, 'b> {
         let start = |operand| row * self.integer(word::pitch(operand)) + self.integer(word::address(operand));
@@ -75,6 +88,7 @@ impl<'b> Tile<'b> {
             lanes,
             repeated: Vec::new(),
             shelf: None,
+            fields: RefCell::new(vec![None; self.types.len()]),
         };
         let load = |read: usize| {
             Stored::load(
@@ -113,8 +127,9 @@ impl<'b> Tile<'b> {
 
     /// Where spans of `lanes` columns must start before, to need no mask.
     pub fn whole_end(&self, lanes: u16) -> Val<'b> {
-        // The gap after an alternating operand's last element is not its own.
-        self.columns - (i64::from(lanes) - 1 + i64::from(self.class.reads.contains(&Route::Alternating)))
+        // The gap after a spaced operand's last element is not its own.
+        let has_gaps = self.class.reads.iter().any(|route| matches!(route, Route::Spaced(_)));
+        self.columns - (i64::from(lanes) - 1 + i64::from(has_gaps))
     }
 
     /// Runs `body` for spans of `wide` columns, then of `narrow` ones, then of those with a mask. It gets the lanes and
@@ -136,6 +151,8 @@ pub struct Row<'t, 'b> {
     lanes: u16,
     repeated: Vec<Option<Stored<'b>>>,
     shelf: Option<usize>,
+    /// The values that wait for the rest of their record.
+    fields: RefCell<Vec<Option<Val<'b>>>>,
 }
 
 impl<'b> Row<'_, 'b> {
@@ -156,19 +173,24 @@ impl<'b> Row<'_, 'b> {
     pub fn prefetch(&self, column: Val<'b>, is_streamed: impl Fn(usize) -> bool) {
         let tile = self.tile;
         for operand in (0..tile.types.len()).filter(|&operand| is_streamed(operand) && !tile.formula.fetches(operand)) {
-            let cells = match tile.route(operand) {
-                Route::Repeated | Route::Counted => continue,
-                Route::Alternating => 2,
+            let cells = match (tile.route(operand), tile.record(operand)) {
+                (Route::Repeated | Route::Counted, _) => continue,
+                (Route::Spaced(step), _) => step.into(),
+                (_, Some(record)) if record[0] == operand => record.len(),
+                (_, Some(_)) => continue,
                 _ => tile.types[operand].size() / tile.types[operand].part().size(),
             };
-            let (cell, first): (Cell, _) =
-                (cell(tile.types[operand]), if cells == 2 { column + column } else { column });
+            let (cell, first): (Cell, _) = (cell(tile.types[operand]), times(column, cells));
             let base = self.starts[operand] + tile.integer(word::lead(operand));
             for ahead in (0..cells as i64 * i64::from(self.lanes)).step_by(LINE / cell.size()) {
                 tile.builder.prefetch(Access::consecutive(cell, base, first + ahead));
             }
         }
     }
+}
+
+fn times(count: Val<'_>, factor: usize) -> Val<'_> {
+    (1..factor).fold(count, |sum, _| sum + count)
 }
 
 /// Neighbouring columns of a row.
@@ -182,6 +204,24 @@ impl<'b> Span<'_, 'b> {
     /// The first `count` of `lanes` lanes.
     fn first(&self, count: Val<'b>, lanes: u16) -> Option<Val<'b>> {
         self.is_masked.then(|| self.builder().iota(lanes).lt(count.convert(Scalar::I32)))
+    }
+
+    /// An access to `step` cells for each column, of which the last column's `gap` are left out.
+    fn spread(&self, operand: usize, step: usize, gap: usize) -> Access<Val<'b>> {
+        let cells = times(self.row.tile.columns - self.column, step) - gap as i64;
+        Access {
+            mask: self.first(cells, step as u16 * self.row.lanes),
+            ..self.row.at(operand, times(self.column, step))
+        }
+    }
+
+    /// A record is stored with the last of its fields.
+    fn write_field(&self, operand: usize, record: &[usize], value: Val<'b>) {
+        let mut fields = self.row.fields.borrow_mut();
+        fields[operand] = Some(value);
+        if let Some(values) = record.iter().map(|&field| fields[field]).collect::<Option<Vec<_>>>() {
+            self.builder().store(self.spread(record[0], record.len(), 0), Val::in_turn(&values));
+        }
     }
 
     fn access(&self, operand: usize) -> Access<Val<'b>> {
@@ -207,11 +247,9 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
                     + (column * step + self.row.starts[read]).convert(scalar))
                 .into()
             }
-            Route::Alternating => {
-                let left = tile.columns - column;
-                let access =
-                    Access { mask: self.first(left + left - 1, 2 * lanes), ..self.row.at(read, column + column) };
-                tile.builder.load(access, 2 * lanes).alternate(0).into()
+            Route::Spaced(step) => {
+                let access = self.spread(read, step.into(), usize::from(step) - 1);
+                tile.builder.load(access, u16::from(step) * lanes).every(step.into()).into()
             }
             _ => self
                 .row
@@ -225,7 +263,9 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
 
     fn write(&self, operand: usize, value: Stored<'b>) {
         let Row { tile, number, lanes, .. } = *self.row;
-        if !tile.formula.accumulated.contains(&operand) {
+        if let Some(record) = tile.record(operand) {
+            return self.write_field(operand, record, value.first);
+        } else if !tile.formula.accumulated.contains(&operand) {
             return value.store(self.access(operand));
         }
         let [term, sum] =

@@ -19,6 +19,7 @@ const STAGED_ONCE_TILE: usize = 4096;
 /// The bytes that a transposed tile reads in one run, and the elements that it writes in one.
 const TRANSPOSED_RUN: usize = 512;
 const TRANSPOSED_WIDTH: usize = 1024;
+const TRANSPOSED_LAYERS: usize = 32;
 /// The fewest elements of a transposed tile.
 const TRANSPOSED_TILE: usize = 4096;
 /// The bytes of all of a tile's buffers together, which should stay in the second cache.
@@ -41,8 +42,10 @@ pub enum Route {
     Direct,
     /// In place: one element stands for a whole row.
     Repeated,
-    /// In place: a row takes every second element, as rotary pairs do.
-    Alternating,
+    /// In place: a row takes one element in this many, as of rotary pairs or the channels of pixels.
+    Spaced(u8),
+    /// In place: with other results it fills records, which are stored whole.
+    Field,
     /// It is a counter with one step along a row.
     Counted,
     /// Through a buffer, which is filled before the kernel runs or emptied after.
@@ -58,23 +61,32 @@ pub struct Tiling {
     pub schedule: Schedule,
     /// The extents of a tile. Those at the far edges are cut short.
     pub tile: Shape,
-    /// The dimensions that make the kernel's rows. The later ones make its columns, and the earlier ones have extent 1.
+    /// The dimensions that make the kernel's rows. The later ones make its columns. Of the earlier ones, only the last
+    /// may have an extent above 1: the kernel runs once for each of these *layers*.
     pub rows: Range<usize>,
     /// The dimensions that are reduced.
     pub reduced: Range<usize>,
     /// The route of each operand.
     pub routes: Vec<Route>,
+    records: Vec<Vec<usize>>,
 }
 
 impl Tiling {
     /// Chooses the tiles. Unless `is_shared`, one thread does all the work, and they are as large as they can be.
     pub fn new(stage: &Stage, is_shared: bool) -> Self {
         let domain = stage.domain.clone();
-        match domain.reduces() {
+        let mut tiling = match domain.reduces() {
             false => Self::of_map(domain, is_shared),
             true if goes_along(&domain) => Self::along(stage, is_shared),
             true => Self::across(domain, stage.is_partial, is_shared),
+        };
+        // Small planes are taken several at a time.
+        let (first, plane) = (tiling.rows.start, tiling.tile.iter().product::<usize>());
+        if first > 0 && tiling.staged_sizes().next().is_none() && tiling.tile[first..] == tiling.domain.extents[first..]
+        {
+            tiling.fill(first - 1..first, tiling.direct_tile(is_shared) / plane);
         }
+        tiling
     }
 
     /// Whether a read that an index moves would need a buffer.
@@ -102,20 +114,29 @@ impl Tiling {
 
     /// With tiles of one element.
     fn routed(domain: Domain, schedule: Schedule, rows: Range<usize>, reduced: Range<usize>) -> Self {
+        let row_step = |walk: &Walk| domain.step(walk, rows.clone()).and(domain.step(walk, rows.end..domain.rank()));
         let route = |(operand, walk): (usize, &Walk)| {
             let is_read = operand < domain.reads;
-            match domain.step(walk, rows.end..domain.rank()).filter(|_| domain.step(walk, rows.clone()).is_some()) {
+            match row_step(walk) {
                 Some(_) if walk.is_counter() => Route::Counted,
                 Some(step) if step == walk.unit() => Route::Direct,
                 Some(0) if is_read || matches!(schedule, Schedule::Along { .. }) => Route::Repeated,
-                Some(step) if step == 2 * walk.unit() && is_read && walk.dtype.kind() != Kind::Complex => {
-                    Route::Alternating
-                }
+                Some(step) if is_read => spacing(walk, step).map_or(Route::Staged, |cells| Route::Spaced(cells as u8)),
                 _ => Route::Staged,
             }
         };
-        let routes = domain.operands.iter().enumerate().map(route).collect();
-        Self { tile: Shape::from_elem(1, domain.rank()), domain, schedule, rows, reduced, routes }
+        let (mut routes, mut records): (Vec<_>, _) =
+            (domain.operands.iter().enumerate().map(route).collect(), Vec::new());
+        for (first, walk) in domain.operands.iter().enumerate().skip(domain.reads).filter(|_| schedule == Schedule::Map)
+        {
+            let staged: Vec<_> = (domain.reads..routes.len()).filter(|&own| routes[own] == Route::Staged).collect();
+            let is_spaced = row_step(walk).and_then(|step| spacing(walk, step)).is_some();
+            if let Some(record) = domain.record(first, &staged).filter(|_| is_spaced) {
+                record.iter().for_each(|&field| routes[field] = Route::Field);
+                records.push(record);
+            }
+        }
+        Self { tile: Shape::from_elem(1, domain.rank()), domain, schedule, rows, reduced, routes, records }
     }
 
     fn staged_sizes(&self) -> impl Iterator<Item = usize> + Clone {
@@ -228,13 +249,30 @@ impl Tiling {
         let schedule = if is_partial { Schedule::Accumulating } else { Schedule::Across };
         let mut tiling = Self::routed(domain, schedule, rows.clone(), rows.clone());
         let length = tiling.fill(rows.clone(), if is_partial { COLUMN_CHUNK } else { usize::MAX });
+        let layered = tiling.layer_transposed().map(|bytes| (STAGING_BYTES / 2 / bytes).min(TRANSPOSED_WIDTH));
         let columns = match tiling.staged_sizes().next() {
-            Some(_) => (STAGED_TILE / length).max(4 * SHORT_ROW),
+            Some(_) => layered.unwrap_or(STAGED_TILE / length).max(4 * SHORT_ROW),
             None if is_partial => ACCUMULATED_COLUMNS,
             None => (tiling.direct_tile(is_shared) / length).max(4 * SHORT_ROW),
         };
         tiling.fill(rows.end..rank, columns);
         tiling
+    }
+
+    /// If a staged operand runs fastest along a dimension before the rows, takes layers along that, so that its copy
+    /// moves whole cache lines. Returns the bytes that each column then needs in buffers.
+    fn layer_transposed(&mut self) -> Option<usize> {
+        let (first, Self { domain, routes, rows, .. }) = (self.rows.start, &*self);
+        let staged =
+            || domain.operands.iter().zip(routes).filter(|(_, route)| **route == Route::Staged).map(|(walk, _)| walk);
+        let is_fastest = |walk: &Walk, dim: usize| walk.strides[dim] == walk.unit() && !walk.is_counter();
+        let dim = (0..first).find(|&dim| domain.extents[dim] > 1 && staged().any(|walk| is_fastest(walk, dim)))?;
+        let length: usize = self.tile[rows.clone()].iter().product();
+        let bytes: usize =
+            staged().map(|walk| walk.size() * if walk.is_still(rows.clone()) { 1 } else { length }).sum();
+        let layers = (STAGING_BYTES / (4 * SHORT_ROW * bytes)).min(TRANSPOSED_LAYERS);
+        self.domain.rotate(dim..first, 1);
+        Some(self.fill(first - 1..first, layers) * bytes)
     }
 
     /// Whether the staged operands are the same in many tiles in a row.
@@ -254,8 +292,17 @@ impl Tiling {
     /// The class of the kernel that these tiles need.
     pub fn class(&self) -> Class {
         let seen = |&route: &Route| if route == Route::Staged { Route::Direct } else { route };
-        Class { schedule: self.schedule, reads: self.routes[..self.domain.reads].iter().map(seen).collect() }
+        Class {
+            schedule: self.schedule,
+            reads: self.routes[..self.domain.reads].iter().map(seen).collect(),
+            records: self.records.clone(),
+        }
     }
+}
+
+/// The cells from one element to the next, if they are few enough for a kernel to shuffle.
+fn spacing(walk: &Walk, step: isize) -> Option<isize> {
+    (2..=4).find(|cells| step == cells * walk.unit() && walk.dtype.kind() != Kind::Complex)
 }
 
 /// Whether a row of the reduction should be spread over the lanes. Otherwise each lane takes a row of its own.

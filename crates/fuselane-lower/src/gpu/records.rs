@@ -76,7 +76,10 @@ impl<'b> Position<'_, 'b> {
             let load = |(access, lanes)| apart(self.indexer.builder.load(access, lanes));
             let cells: Vec<Val> = self.transfers(field).into_iter().flat_map(load).collect();
             for (place, member) in self.members(field).enumerate() {
-                fields.insert(member, together(cells[place..].iter().copied().step_by(field.width.into()).collect()));
+                fields.insert(
+                    member,
+                    Val::in_turn(&cells[place..].iter().copied().step_by(field.width.into()).collect::<Vec<_>>()),
+                );
             }
         }
         fields[&read]
@@ -92,7 +95,7 @@ impl<'b> Position<'_, 'b> {
         for (access, lanes) in self.transfers(field) {
             self.indexer
                 .builder
-                .store(Access { mask, ..access }, together(cells.by_ref().take(lanes.into()).collect()));
+                .store(Access { mask, ..access }, Val::in_turn(&cells.by_ref().take(lanes.into()).collect::<Vec<_>>()));
         }
     }
 }
@@ -100,12 +103,4 @@ impl<'b> Position<'_, 'b> {
 /// Lanes are registers on a GPU, so rearranging them costs nothing.
 fn apart(value: Val<'_>) -> impl Iterator<Item = Val<'_>> {
     (0..value.lanes()).map(move |lane| value.extract(lane, 1))
-}
-
-fn together(mut parts: Vec<Val<'_>>) -> Val<'_> {
-    while parts.len() > 1 {
-        let later = parts.split_off(parts.len() / 2);
-        parts = parts.into_iter().zip(later).map(|(one, other)| one.interleave(other)).collect();
-    }
-    parts[0]
 }

@@ -175,7 +175,7 @@ impl<'b> Sorter<'b> {
         };
         let ranks: Vec<Val> = (0..ROUNDS as u16).map(rank).collect();
         builder.barrier();
-        joined(&ranks)
+        Val::in_turn(&ranks)
     }
 
     /// The digits that a thread looks after.
@@ -302,10 +302,4 @@ impl<'b> Sorter<'b> {
             builder.store(self.access(Word::MovedKeys, number, None), self.place(below));
         });
     }
-}
-
-/// Uniform values as the lanes of one.
-fn joined<'b>(lanes: &[Val<'b>]) -> Val<'b> {
-    let every_second = |first: usize| joined(&lanes.iter().copied().skip(first).step_by(2).collect::<Vec<_>>());
-    if let [only] = lanes { *only } else { every_second(0).interleave(every_second(1)) }
 }

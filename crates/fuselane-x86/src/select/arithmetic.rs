@@ -75,6 +75,20 @@ impl Selector<'_> {
                 let pairs = self.parts(a).into_iter().zip(self.parts(b));
                 pairs.flat_map(|(a, b)| self.interleave(width, a, b)).collect()
             }
+            Op::EveryThird(a) => {
+                let threes = self.parts(a);
+                threes.chunks(3).map(|three| self.permute_three(width, three, |lane, _| 3 * lane)).collect()
+            }
+            Op::InterleaveThree(a, b, c) => {
+                let (all, count) = ([a, b, c].map(|value| self.parts(value)), self.part_count(ty.lanes, width));
+                let part = |part: usize| {
+                    self.permute_three(width, &all.each_ref().map(|parts| parts[part / 3]), |lane, lanes| {
+                        let turn = part as u64 % 3 * lanes + lane;
+                        turn % 3 * lanes + turn / 3
+                    })
+                };
+                (0..count).map(part).collect()
+            }
             Op::Clock(after) => {
                 let reg = self.clock(after);
                 self.repeated(reg, ty)
@@ -161,6 +175,9 @@ impl Selector<'_> {
             };
             let mask = View::Mask;
             return Some(self.each(operands, |this, [a, b]| this.emit(code, mask, &[Read(a, mask), Read(b, mask)])));
+        }
+        if let Some(parts) = self.three_way_logic(binary, a, b) {
+            return Some(parts);
         }
         let by_constant = match binary {
             Binary::ShiftLeft => Some(op::LEFT_BY),

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod clock;
 mod convert;
+mod logic;
 mod memory;
 mod narrow;
 mod opcodes;
@@ -39,6 +40,8 @@ struct Selector<'k> {
     definitions: Vec<Option<Op>>,
     /// The position of each value's last reader.
     last_reads: Vec<usize>,
+    /// The number of each value's readers.
+    readers: Vec<u32>,
     position: usize,
     function: Function,
     values: Vec<(Parts, Width)>,
@@ -51,15 +54,19 @@ struct Selector<'k> {
 }
 
 pub fn select(kernel: &Kernel, isa: Isa) -> Result<Function, Error> {
-    let mut last_reads = vec![0; kernel.types.len()];
+    let (mut last_reads, mut readers) = (vec![0; kernel.types.len()], vec![0; kernel.types.len()]);
     for (position, &statement) in kernel.body.iter().enumerate() {
-        kernel.reads(statement).iter().for_each(|value| last_reads[value.index()] = position);
+        for value in kernel.reads(statement) {
+            last_reads[value.index()] = position;
+            readers[value.index()] += 1;
+        }
     }
     let mut selector = Selector {
         kernel,
         isa,
         definitions: kernel.definitions(),
         last_reads,
+        readers,
         position: 0,
         function: Function { scratch_bytes: kernel.shared_bytes, ..Function::default() },
         values: vec![(Parts::new(), Width::Single); kernel.types.len()],

@@ -17,6 +17,30 @@ impl Selector<'_> {
         self.update(self.code(op::PERMUTE_TWO, width), View::Zmm, low, &operands, None)
     }
 
+    /// Lane `k` of the result is lane `source(k, n)` of three registers of `n` lanes in a row.
+    pub(super) fn permute_three(&mut self, width: Width, three: &[Reg], source: impl Fn(u64, u64) -> u64) -> Reg {
+        let (lanes, ymm) = (u64::from(self.isa.register_lanes()) >> width as u64, View::Ymm);
+        let source = |lane: u64| source(lane % lanes, lanes);
+        if self.is_avx512() {
+            let early = self.permute_two(width, three[0], three[1], source);
+            return self.permute_two(width, early, three[2], |lane| {
+                source(lane).checked_sub(2 * lanes).map_or(lane, |late| lanes + late)
+            });
+        }
+        let word = |lane: u64| source(lane >> width as u64) << width as u64 | lane & width as u64;
+        let places = Read(self.table(word), ymm);
+        let moved =
+            [0, 1, 2].map(|k| self.emit(VEX_Vpermd_ymm_ymm_ymmm256, ymm, &[places, ReadAnywhere(three[k], ymm)]));
+        (1..3).fold(moved[0], |result, k| {
+            let taken = (0..8).map(|lane| u8::from(word(lane) / 8 == k as u64) << lane).sum();
+            self.emit(
+                VEX_Vpblendd_ymm_ymm_ymmm256_imm8,
+                ymm,
+                &[Read(result, ymm), ReadAnywhere(moved[k], ymm), Imm8(taken)],
+            )
+        })
+    }
+
     /// Swaps 32-bit lanes whose numbers differ by this bit.
     pub(super) fn swap_lanes(&mut self, parts: Parts, distance: u64) -> Parts {
         let (registers, full) = ((distance / u64::from(self.isa.register_lanes())) as usize, self.full());

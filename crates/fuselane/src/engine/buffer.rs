@@ -2,12 +2,10 @@
 
 use fuselane_graph::{Shape, Strides};
 use fuselane_lower::cpu::{Route, Tiling};
-use fuselane_lower::{Domain, Walk};
 
 use super::staging::{self, Side};
 
 pub const LINE: usize = 64;
-const MOST_FIELDS: usize = 8;
 
 pub struct Buffer {
     pub operand: usize,
@@ -20,25 +18,6 @@ pub struct Buffer {
     fields: usize,
 }
 
-/// The operands among `staged` that are the fields of a record which starts with `first`, or else that one alone.
-fn record(domain: &Domain, staged: &[usize], first: usize) -> Vec<usize> {
-    let walk = &domain.operands[first];
-    let step = walk.strides[domain.rank() - 1];
-    let field = |place: isize| {
-        let fits =
-            |other: &Walk| (other.origin, other.dtype, &other.strides) == (walk.origin, walk.dtype, &walk.strides);
-        staged.iter().copied().find(|&other| {
-            let own = &domain.operands[other];
-            fits(own)
-                && own.offset == walk.offset + place * walk.unit()
-                && (other < domain.reads) == (first < domain.reads)
-        })
-    };
-    let is_record =
-        !walk.is_counter() && step % walk.unit() == 0 && (2..=MOST_FIELDS as isize).contains(&(step / walk.unit()));
-    is_record.then(|| (0..step / walk.unit()).map(field).collect()).flatten().unwrap_or_else(|| vec![first])
-}
-
 impl Buffer {
     /// Those of a tiling, and their bytes.
     pub fn all(tiling: &Tiling) -> (Vec<Self>, usize) {
@@ -47,7 +26,7 @@ impl Buffer {
             (0..tiling.routes.len()).filter(|&own| tiling.routes[own] == Route::Staged).collect();
         staged.sort_by_key(|&operand| domain.operands[operand].offset);
         while let Some(&first) = staged.first() {
-            let fields = record(domain, &staged, first);
+            let fields = domain.record(first, &staged).unwrap_or_else(|| vec![first]);
             for &operand in &fields {
                 let buffer = Self::new(tiling, operand, end, if operand == first { fields.len() } else { 0 });
                 end += buffer.bytes;
@@ -65,7 +44,11 @@ impl Buffer {
         // An odd number of lines from row to row, and from buffer to buffer, spreads a column over all the cache's sets.
         let in_odd_lines = |bytes: usize| (bytes.div_ceil(LINE) | 1) * LINE;
         for dim in (0..tile.len()).rev().filter(|dim| !(rows.contains(dim) && walk.is_still(rows.clone()))) {
-            bytes = if rows.contains(&dim) && dim + 1 == rows.end { in_odd_lines(bytes) } else { bytes };
+            bytes = if dim + 1 == rows.start || (rows.contains(&dim) && dim + 1 == rows.end) {
+                in_odd_lines(bytes)
+            } else {
+                bytes
+            };
             strides[dim] = bytes as isize;
             bytes *= tile[dim];
         }
@@ -91,6 +74,11 @@ impl Buffer {
         // A row has no gaps, also where an edge cuts its tile short.
         if rows.end < last {
             own[last - 1] = extents[last] as isize * own[last];
+        }
+        // The last two dimensions are copied together, so layers that are neighbours in memory belong there.
+        if let Some(layers) = rows.start.checked_sub(1).filter(|&dim| extents[dim] > 1 && theirs[dim] == walk.unit()) {
+            extents.swap(layers, last - 1);
+            [&mut own, &mut theirs].into_iter().for_each(|strides| strides.swap(layers, last - 1));
         }
         if self.fields > 1 {
             extents.insert(last, self.fields);

@@ -83,7 +83,7 @@ pub fn warm_up() {
     let steps = [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
     let formula = Formula { steps: steps.into(), results: vec![1], ..Formula::default() };
     drop(fuselane_x86::compile(
-        &lower(&(formula, Class { schedule: Schedule::Map, reads: vec![Route::Direct] }, backend)),
+        &lower(&(formula, Class { schedule: Schedule::Map, reads: vec![Route::Direct], records: Vec::new() }, backend)),
         isa,
     ));
 }
@@ -97,6 +97,8 @@ pub struct CpuLaunch {
     pub tiles: usize,
     /// For each operand, the distance from tile to tile along each dimension.
     jumps: Vec<Strides>,
+    /// For each operand or its buffer, the distance from layer to layer.
+    layer_steps: Strides,
     buffers: Vec<Buffer>,
     scratch_bytes: usize,
     /// One run of the kernel can cover the whole domain.
@@ -124,9 +126,11 @@ impl CpuLaunch {
         let (Tiling { domain, tile, routes, rows, reduced, .. }, counts) = (&tiling, tiling.counts());
         let mut template = Words::from_elem(0, word::scalar(routes.len(), stage.scalars.len()));
         let (buffers, scratch_bytes) = Buffer::all(&tiling);
+        let mut layer_steps = Strides::new();
         for (operand, walk) in domain.operands.iter().enumerate() {
             let strides = buffers.iter().find(|own| own.operand == operand).map_or(&walk.strides, |own| &own.strides);
             let pitch = rows.clone().last().map_or(0, |dim| strides[dim]);
+            layer_steps.extend(rows.start.checked_sub(1).map(|dim| strides[dim]));
             template[word::pitch(operand)] = pitch as u64;
             template[word::lead(operand)] = lead(&tiling, operand, pitch) as u64;
         }
@@ -139,13 +143,14 @@ impl CpuLaunch {
                 .collect()
         };
         let is_one_block =
-            buffers.is_empty() && counts[..rows.start].iter().all(|&count| count == 1) && !stage.is_partial;
+            buffers.is_empty() && domain.extents[..rows.start].iter().all(|&extent| extent == 1) && !stage.is_partial;
         let tiles = counts.iter().product();
         Ok(Self {
             is_one_block,
             stripes: counts.iter().position(|&count| count == tiles).filter(|_| is_one_block),
             nanos: nanos * (1 + buffers.len()) as f64,
             jumps: domain.operands.iter().map(jumps_of).collect(),
+            layer_steps,
             tiles,
             stage,
             key,
@@ -216,6 +221,18 @@ impl CpuLaunch {
         unsafe { self.code.run(&words) };
     }
 
+    /// It leaves the addresses at the last layer.
+    #[inline]
+    unsafe fn run_layers(&self, words: &mut [u64], layers: usize) {
+        for layer in 0..layers {
+            for (operand, &step) in self.layer_steps.iter().enumerate().filter(|_| layer > 0) {
+                words[word::address(operand)] = words[word::address(operand)].wrapping_add_signed(step as i64);
+            }
+            // SAFETY: the caller vouches for the tile, of which this is a layer.
+            unsafe { self.code.run(words) };
+        }
+    }
+
     /// `origin` holds the addresses of the first tile.
     unsafe fn run_tiles(&self, tiles: Range<usize>, origin: &[u64]) {
         thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
@@ -261,7 +278,7 @@ impl CpuLaunch {
                 }
             }
             // SAFETY: the words describe a tile within the domain, and the buffers that stand for parts of it.
-            unsafe { self.code.run(words) };
+            unsafe { self.run_layers(words, rows.start.checked_sub(1).map_or(1, |dim| extents[dim])) };
             let results = self.buffers.iter().zip(&homes).filter(|(staged, _)| staged.operand >= domain.reads);
             results.for_each(|(staged, home)| home.iter().for_each(|&home| transfer(staged, home)));
 
@@ -295,7 +312,8 @@ fn lead(Tiling { domain, tile, routes, rows, schedule, .. }: &Tiling, operand: u
         (Route::Repeated, _) => 0,
         (Route::Counted, _) => walk.strides[tile.len() - 1],
         (Route::Staged, _) => LEAD as isize / 2,
-        (_, Schedule::Across | Schedule::Accumulating) if row_bytes > LEAD => LEAD as isize / 4,
+        (Route::Spaced(_), Schedule::Across) if pitch.unsigned_abs() < LINE => LEAD as isize,
+        (_, Schedule::Across | Schedule::Accumulating) if row_bytes > LEAD || domain.length() <= 8 => LEAD as isize / 4,
         (_, Schedule::Across | Schedule::Accumulating) => pitch * 8,
         (_, Schedule::Along { looks_ahead: true, .. }) if operand < domain.reads => {
             pitch * LEAD.div_ceil(row_bytes) as isize

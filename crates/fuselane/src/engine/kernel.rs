@@ -124,8 +124,9 @@ impl Kernel {
             let mut stage = Stage::new(piece);
             match stage.domain.segment_dim {
                 Some(_) if is_gpu => stages.extend(stage.clone().phases(gpu::chunk_bits(&stage.domain), arrays)),
-                Some(dim) => {
-                    launches.push(Launch::Segments(SegmentLaunch::new(stage.phases(CHUNK_BITS, arrays), dim, backend)?))
+                Some(_) => {
+                    stage.domain.part_transposed_columns();
+                    launches.push(Launch::Segments(SegmentLaunch::new(stage.phases(CHUNK_BITS, arrays), backend)?))
                 }
                 None => {
                     while let Some(chunking) = if is_gpu { gpu::chunking } else { Tiling::chunking }(&stage) {

@@ -32,10 +32,11 @@ pub struct SegmentLaunch {
 
 impl SegmentLaunch {
     /// `stages` are from [`Stage::phases`].
-    pub fn new(mut stages: Vec<Stage>, dim: usize, backend: Backend) -> Result<Self> {
+    pub fn new(mut stages: Vec<Stage>, backend: Backend) -> Result<Self> {
         let phases = stages.iter().map(|stage| (Class::new(stage, unit_of(backend)), Default::default())).collect();
         let stage = stages.pop().expect("there is a last phase");
         let domain @ Domain { extents, kept, operands, .. } = &stage.domain;
+        let dim = domain.segment_dim.expect("the stage has segments");
         let mut template = Words::from_elem(0, word::scalar(operands.len(), stage.scalars.len()));
         for (place, size) in
             [(word::SIZE, extents[dim]), (word::LENGTH, domain.length()), (word::COLUMNS, extents[kept - 1])]
