@@ -14,7 +14,7 @@ use crate::reduction::{Pass, State, costly_steps, reduce};
 
 const WARP_BITS: u32 = 5;
 /// The numbers that a thread takes from other warps at once.
-const MOST_EXCHANGED: usize = 32;
+const MOST_EXCHANGED: usize = 48;
 /// The visits of one turn of a loop, whose reads go out together.
 pub const VISITS_AT_ONCE: i64 = 4;
 
