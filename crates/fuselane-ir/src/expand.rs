@@ -21,6 +21,8 @@ pub struct Features {
     pub narrow_masks: bool,
     /// [`Pattern::Offsets`] of many lanes.
     pub gathers: bool,
+    /// [`Op::Alternate`] and [`Op::Interleave`] cost nothing.
+    pub free_shuffles: bool,
 }
 
 impl Features {
@@ -34,6 +36,7 @@ impl Features {
         worker_swaps: true,
         narrow_masks: true,
         gathers: true,
+        free_shuffles: true,
     };
 }
 
@@ -50,6 +53,7 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if lacks_min_max => extreme(op, val(a), val(b)),
         Op::Narrow(Half::BF16, x) if !features.narrow_bf16 => narrow_bf16(val(x)),
         Op::Load(access) if needs_gather(features, access, ty.lanes) => gather(access.map(val), ty.lanes),
+        Op::Interleave(a, b) if !features.free_shuffles => whole(val(a), val(b), 4)?,
         Op::Peers(_, x) if !features.worker_swaps => peers(val(x)),
         Op::Load(access) if needs_lane_loop(features, access, ty.lanes) => load_lanes(access.map(val), ty.lanes),
         Op::Binary(Binary::MulHigh, a, b) if ty.scalar == Scalar::I64 && !features.wide_products => {
@@ -86,6 +90,21 @@ pub(crate) fn store<'b>(features: Features, access: Access<Val<'b>>, value: Val<
         });
     }
     is_lacking
+}
+
+/// The lanes of `even` and `odd` in turn, if the same work gives each from those lanes of other values, as it does the
+/// parts of a complex sum. That work is then done on the whole values.
+fn whole<'b>(even: Val<'b>, odd: Val<'b>, depth: usize) -> Option<Val<'b>> {
+    let (builder, ty) = (even.builder, Type { lanes: 2 * even.lanes(), ..even.ty });
+    let of = |a, b| whole(builder.val(a), builder.val(b), depth.checked_sub(1)?).map(|both| both.value);
+    let op = match (builder.definition(even.value)?, builder.definition(odd.value)?) {
+        (Op::Alternate(0, a), Op::Alternate(1, b)) if a == b => return Some(builder.val(a)),
+        (op @ (Op::Constant(_) | Op::Argument(_)), other) if op == other => op,
+        (Op::Unary(op, a), Op::Unary(other, b)) if op == other => Op::Unary(op, of(a, b)?),
+        (Op::Binary(op, a, c), Op::Binary(other, b, d)) if op == other => Op::Binary(op, of(a, b)?, of(c, d)?),
+        _ => return None,
+    };
+    Some(builder.define(op, ty))
 }
 
 /// Multiplies by each half of the power in turn: only the second product can round.

@@ -57,6 +57,7 @@ impl Isa {
             worker_swaps: false,
             narrow_masks: is_avx512,
             gathers: false,
+            free_shuffles: false,
         }
     }
 }

@@ -73,9 +73,14 @@ impl<'b> Tile<'b> {
 
     /// How many registers' worth of lanes the main loop takes at once.
     pub fn unrolling(&self, unit: VectorUnit) -> u16 {
-        // Elements that lie far apart pass through several registers each.
-        let is_wide = self.class.reads.iter().any(|route| matches!(route, Route::Spaced(3..)));
-        cost::unrolling(self.formula, unit).min(if is_wide || !self.class.records.is_empty() { 2 } else { u16::MAX })
+        // Elements that lie far apart pass through several registers each, and gathered ones take many masks too.
+        let most = |(read, route): (usize, &Route)| match route {
+            Route::Repeated if self.formula.fetches(read) => 1,
+            Route::Spaced(3..) => 2,
+            _ => u16::MAX,
+        };
+        let limits = self.class.reads.iter().enumerate().map(most).chain(self.class.records.iter().map(|_| 2));
+        limits.fold(cost::unrolling(self.formula, unit), u16::min)
     }
 
     /// A row, for `lanes` columns at a time. It reads the operands that are the same all along it.
