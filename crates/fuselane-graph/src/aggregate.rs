@@ -113,7 +113,9 @@ impl Graph {
             (Sum | Prod, Kind::Bool | Kind::Integer) => DType::Int64,
             (Mean | Var | Std | Norm, Kind::Bool | Kind::Integer) if is_numpy => DType::Float64,
             (LogSumExp, Kind::Bool | Kind::Integer) => dialect.default_of(Kind::Float),
-            (Amax | Amin | ArgMax | ArgMin | LogSumExp, Kind::Complex) if is_numpy || aggregate == LogSumExp => {
+            (Amax | Amin | ArgMax | ArgMin | LogSumExp | RmsNorm, Kind::Complex)
+                if is_numpy || matches!(aggregate, LogSumExp | RmsNorm) =>
+            {
                 return Err(Error::Unsupported("this reduction of complex numbers"));
             }
             (_, Kind::Float)

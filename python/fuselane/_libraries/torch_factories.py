@@ -52,6 +52,13 @@ def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, dev
     return _forms.arange(location_of(device), start, end, step, _code(dtype, start, end, step))
 
 
+def _own_arange(*bounds: Any, dtype: Any = None, device: Any = None, **named: Any) -> Any:
+    is_whole = dtype is not None and not dtype.is_floating_point
+    if is_whole and (dtype.is_complex or any(bound % 1 for bound in (*bounds, *named.values()))):
+        raise Unfusable("torch rounds the bounds first, or the type is complex")
+    return arange(*bounds, dtype=dtype, device=device, **named)
+
+
 FACTORIES: dict[str, Adapter] = {
     "full": full,
     "empty": functools.partial(_filled, 0.0),
@@ -59,5 +66,5 @@ FACTORIES: dict[str, Adapter] = {
     "ones": functools.partial(_filled, 1.0),
     "rand": functools.partial(_random, False),
     "randn": functools.partial(_random, True),
-    "arange": arange,
+    "arange": _own_arange,
 }
