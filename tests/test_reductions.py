@@ -449,3 +449,12 @@ def test_random_programs(backend, seed):
 
     x, y = sample(torch.int64, *shape), sample(torch.int64, *shape[::-1]).permute(2, 1, 0)
     assert_close(backend.run(function, x, y), function(x, y))
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_numpy_reductions_into_a_lower_kind():
+    def function(x, z):
+        return x.var(dtype=np.int64), x.mean(dtype=np.int8), np.nansum(x, dtype=np.uint8), z.var(dtype=np.float32)
+
+    x, z = np.array([0.75, 3.5, 9.25]), np.array([1 + 2j, -3j, 4])
+    assert list(map(repr, fl.fuse(function)(x, z))) == list(map(repr, function(x, z)))

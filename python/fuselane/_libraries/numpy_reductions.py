@@ -2,12 +2,28 @@
 
 from typing import Any
 
+from .._dtypes import DTYPE_NAMES, code_of
+from .._errors import Unfusable
+from .._native import describe
 from .._reductions import accumulated, as_type, linalg_order, reduced, without_nans
 from .._vocabulary import Adapter
 
 
+def _kind(code: int) -> int:
+    return next((rank for rank, word in ((2, "complex"), (1, "float")) if word in DTYPE_NAMES[code]), 0)
+
+
+def _usual(dtype: Any, name: str, a: Any) -> Any:
+    """NumPy does not simply convert first, which shows where `dtype` drops fractions or imaginary parts."""
+    if dtype is not None:
+        kind, least = _kind(code_of(dtype)), max(_kind(describe(a)[0]), name not in ("sum", "prod"))
+        if kind < least or (kind == 2 and name in ("var", "std")):
+            raise Unfusable("its `dtype` is of another kind than its result")
+    return dtype
+
+
 def _accumulating(name: str, compute: Adapter = accumulated) -> Adapter:
-    return lambda a, axis=None, dtype=None, *, keepdims=False: compute(name, a, axis, keepdims, dtype)
+    return lambda a, axis=None, dtype=None, *, keepdims=False: compute(name, a, axis, keepdims, _usual(dtype, name, a))
 
 
 def _plain(name: str) -> Adapter:
@@ -16,7 +32,7 @@ def _plain(name: str) -> Adapter:
 
 def _spread(name: str) -> Adapter:
     return lambda a, axis=None, dtype=None, *, ddof=0, correction=0, keepdims=False: reduced(
-        name, as_type(a, dtype), axis, keepdims, ddof or correction
+        name, as_type(a, _usual(dtype, name, a)), axis, keepdims, ddof or correction
     )
 
 
