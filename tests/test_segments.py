@@ -249,3 +249,16 @@ def test_transposed_elements_give_the_result_of_dense_ones(backend, name):
     x, segments = torch.randn(3000, 2, 5), fl.Segments(backend.put(skewed(3000, 7)), 7)
     turned = backend.put(x.permute(2, 1, 0).contiguous()).permute(2, 1, 0)
     torch.testing.assert_close(getattr(segments, name)(turned), getattr(segments, name)(backend.put(x)))
+
+
+@pytest.mark.parametrize("value", [1, 0.1, float("inf")])
+def test_a_sum_of_one_repeated_number_has_the_bits_of_a_stored_one(backend, value):
+    def function(index, terms=None):
+        terms = torch.full_like(index, value, dtype=torch.float32) if terms is None else terms
+        return terms.new_zeros(9).index_add(0, index, terms)
+
+    index = torch.randint(99, (40_000,)).clamp_max(7)
+    found = backend.run(function, index)
+    assert_same(found, backend.run(function, index, torch.full((40_000,), float(value))))
+    exact = (index.bincount(minlength=9).double() * value).nan_to_num(0, torch.inf)
+    torch.testing.assert_close(found.double(), exact, rtol=1e-5, atol=0)

@@ -69,7 +69,8 @@ pub enum Source {
     Group(NodeId),
     /// For each number from 0 up, how many of these are below it. On a GPU, they must be sorted.
     Search(NodeId),
-    /// For keys and a vector of values, each key's sum, as a reduction over segments would give it. Only for a CPU.
+    /// For keys and their values, or one value for all, each key's sum as a reduction over segments would give it. Only
+    /// for a CPU.
     Tally([NodeId; 2]),
 }
 

@@ -45,11 +45,27 @@ impl Graph {
                 continue;
             }
             let graph: &mut Self = graph.get_or_insert_with(|| self.clone());
-            reductions.for_each(|(node, own)| graph.redefine(node, Source::Tally([keys, own.operands[0]])));
+            for (node, own) in reductions {
+                let single = self.repeated_number(own.operands[0]).filter(|_| self[node].count() == size);
+                graph.redefine(node, Source::Tally([keys, single.unwrap_or(own.operands[0])]));
+            }
             if matches!(self[whole].source, Source::Group(_)) {
                 graph.redefine(offsets, Source::Search(keys));
             }
         }
         graph
+    }
+
+    /// The one number that fills an array, as ones do for counting.
+    fn repeated_number(&self, mut node: NodeId) -> Option<NodeId> {
+        while self[node].count() != 1 {
+            node = match &self[node].source {
+                source @ (Source::Apply(Op::Fill | Op::Clone | Op::Detach, _)
+                | Source::View(..)
+                | Source::Reshape(_)) => source.values()[0],
+                _ => return None,
+            };
+        }
+        Some(node)
     }
 }

@@ -33,6 +33,13 @@ struct Closed<T> {
     total: Vec<T>,
 }
 
+fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
+    let mut zeros = Vec::new();
+    zeros.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(count * size_of::<T>()))?;
+    zeros.resize(count, T::default());
+    Ok(zeros)
+}
+
 fn move_into<T: Summand>(sums: &mut [T], terms: &mut [T]) {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = *sum + std::mem::take(term));
 }
@@ -49,7 +56,7 @@ fn close<T: Summand>(closed: &mut FxHashMap<usize, Closed<T>>, key: usize, chunk
     }
 }
 
-/// Each key has as many neighbouring values.
+/// Each key has as many neighbouring values, or all share one.
 ///
 /// # Safety
 /// `sums` must be writable for `count` values. It may overlap the rest, which is read first.
@@ -60,6 +67,7 @@ pub unsafe fn tally<K: Integer, T: Summand>(
     count: usize,
 ) -> Result<()> {
     let tally_rows = match values.len() / keys.len() {
+        0 => tally_repeats::<K, T>,
         1 => tally_rows::<K, T, 1>,
         2 => tally_rows::<K, T, 2>,
         3 => tally_rows::<K, T, 3>,
@@ -72,6 +80,28 @@ pub unsafe fn tally<K: Integer, T: Summand>(
     with_ieee_arithmetic(|| unsafe { tally_rows(keys, values, sums, count) })
 }
 
+/// The sums of one value follow from each key's count.
+unsafe fn tally_repeats<K: Integer, T: Summand>(
+    keys: &[Unaligned<K>],
+    values: &[Unaligned<T>],
+    sums: *mut T,
+    count: usize,
+) -> Result<()> {
+    const LENGTH: usize = RUN as usize;
+    let mut counts = zeros::<usize>(count)?;
+    keys.iter().for_each(|&Unaligned(key)| counts.get_mut(key.get()).into_iter().for_each(|count| *count += 1));
+    let multiples = |term: T| std::iter::successors(Some(T::default()), move |&sum| Some(sum + term));
+    let chunks: Vec<T> = multiples(values[0].0).take(LENGTH + 1).collect();
+    let runs: Vec<T> = multiples(chunks[LENGTH]).take(LENGTH + 1).collect();
+    let totals: Vec<T> = multiples(runs[LENGTH]).take(keys.len() / LENGTH / LENGTH + 1).collect();
+    for (key, count) in counts.into_iter().enumerate() {
+        let sum = totals[count / LENGTH / LENGTH] + runs[count / LENGTH % LENGTH] + chunks[count % LENGTH];
+        // SAFETY: the caller vouches for the place.
+        unsafe { sums.add(key).write(sum) };
+    }
+    Ok(())
+}
+
 /// `WIDTH` is the number of values for each key, or 0 for any.
 unsafe fn tally_rows<K: Integer, T: Summand, const WIDTH: usize>(
     keys: &[Unaligned<K>],
@@ -81,9 +111,8 @@ unsafe fn tally_rows<K: Integer, T: Summand, const WIDTH: usize>(
 ) -> Result<()> {
     let width = if WIDTH > 0 { WIDTH } else { values.len() / keys.len() };
     // For each key, the sums of its last chunk, and in one more place that chunk's length.
-    let (size, pitch, mut open, mut closed) = (count / width, width + 1, Vec::new(), FxHashMap::default());
-    open.try_reserve_exact(size * pitch).map_err(|_| Error::OutOfMemory(size * pitch * size_of::<T>()))?;
-    open.resize(size * pitch, T::default());
+    let (size, pitch, mut closed) = (count / width, width + 1, FxHashMap::default());
+    let mut open = zeros::<T>(size * pitch)?;
     let open = &mut open[..];
     for (number, (&Unaligned(key), terms)) in keys.iter().zip(values.chunks_exact(width)).enumerate() {
         if let Some(&Unaligned(later)) = keys.get(number + ROWS_AHEAD).filter(|_| width > 4) {
