@@ -78,7 +78,7 @@ def derive(fit: Fit, bits: int) -> tuple[list[mp.mpf], mp.mpf]:
 
 
 def fit(name: str, meaning: str, target: Function, weight: Function, ends: Any, terms: tuple[int, int]) -> Fit:
-    """`ends` is an interval, or a list with one for each type."""
+    """`ends` is an interval, or a list with one for each type. A type with no terms takes another way."""
     intervals = ends if isinstance(ends, list) else [ends, ends]
     return Fit(
         name,
@@ -95,6 +95,14 @@ def odd(name: str, function: Function, end: mp.mpf, terms: tuple[int, int]) -> F
 
     meaning = f"{name.lower()}(x) = x + x^3 P(x^2), for |x| <= {mp.nstr(end, 4)}"
     return fit(name, meaning, tail, lambda s: s / (1 + s * tail(s)), (0, end**2), terms)
+
+
+def even(name: str, function: Function, end: mp.mpf, terms: tuple[int, int]) -> Fit:
+    def tail(s: mp.mpf) -> mp.mpf:
+        return (function(mp.sqrt(s)) - 1) / s
+
+    meaning = f"{name.lower()}(x) = 1 + x^2 P(x^2), for |x| <= {mp.nstr(end, 4)}"
+    return fit(name, meaning, tail, lambda s: s / function(mp.sqrt(s)), (0, end**2), terms)
 
 
 def relative(name: str, meaning: str, target: Function, ends: Any, terms: tuple[int, int]) -> Fit:
@@ -117,6 +125,10 @@ def exp_tail(r: mp.mpf) -> mp.mpf:
     return (mp.expm1(r) - r) / r**2
 
 
+def log1p_tail(f: mp.mpf) -> mp.mpf:
+    return (mp.log1p(f) - f) / f**2
+
+
 def log_of(u: mp.mpf) -> mp.mpf:
     return 2 * mp.atanh(u / 2)
 
@@ -134,12 +146,22 @@ def scaled_erfc(q: mp.mpf) -> mp.mpf:
     return mp.erfc(x) * mp.exp(x * x) / (q + 0.5)
 
 
+def two_tails(x: mp.mpf) -> mp.mpf:
+    return mp.erfc(x / mp.sqrt(2))
+
+
+def tail_weight(x: mp.mpf) -> mp.mpf:
+    """Far out, the tail keeps the digits of a float16 until that underflows, and then those of a bfloat16."""
+    return x * mp.log(2) * max(two_tails(x), mp.mpf(2) ** -13 * min(1, (5.7 / x) ** 3))
+
+
 def stirling_tail(x: mp.mpf) -> mp.mpf:
     return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
 
 
 HALF_LN2 = mp.log(2) / 2 * mp.mpf("1.0001")
-TANH_LIMIT, ERF_LIMIT = mp.mpf("0.625"), mp.mpf("0.921875")
+LIMITS = {"TANH_LIMIT": mp.mpf("0.625"), "ERF_LIMIT": mp.mpf("0.921875"), "TAIL_LIMIT": mp.mpf("14.375")}
+TANH_LIMIT, ERF_LIMIT, TAIL_LIMIT = LIMITS.values()
 # Large angles round their quadrant inexactly, which leaves a little more than an eighth of a turn.
 EIGHTH_TURN = mp.pi / 4 * mp.mpf("1.02")
 LOG_END = 2 * (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1) * mp.mpf("1.0001")
@@ -151,13 +173,17 @@ FITS = [
     fit("EXP2", "2^r = 1 + r P(r), for |r| <= 1/2", lambda r: (2**r - 1) / r, lambda r: r / 2**r,
         (-0.5, 0.5), (6, 11)),
     odd("TANH", mp.tanh, TANH_LIMIT, (5, 12)),
-    odd("SINH", mp.sinh, mp.mpf(1), (4, 7)),
+    odd("SINH", mp.sinh, HALF_LN2, (2, 5)),
+    even("COSH", mp.cosh, HALF_LN2, (3, 5)),
+    fit("LOG1P", "log(1 + f) = f + f^2 P(f), for 1 + f from sqrt(1/2) to sqrt(2)", log1p_tail,
+        lambda f: f * f / mp.log1p(f), (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1), (9, 0)),
+    fit("LOG1P_UNIT", "log(1 + f) = f + f^2 P(f), for 0 <= f <= 1", log1p_tail, lambda f: f * f / mp.log1p(f),
+        (0, 1), (8, 20)),
     odd("LOG", log_of, LOG_END, (3, 7))._replace(meaning="log((2 + u) / (2 - u)) = u + u^3 P(u^2), for |u| <= 0.3432"),
     fit("LOG_FINE", "log((2 + u) / (2 - u)) = u + u^3 / 12 + u^5 P(u^2)", log_tail, lambda s: s * s,
         (0, LOG_END**2), (3, 8)),
     odd("SIN", mp.sin, EIGHTH_TURN, (3, 6)),
-    fit("COS", "cos(x) = 1 + x^2 P(x^2), for |x| <= 0.8", lambda s: (mp.cos(mp.sqrt(s)) - 1) / s,
-        lambda s: s / mp.cos(mp.sqrt(s)), (0, EIGHTH_TURN**2), (4, 7)),
+    even("COS", mp.cos, EIGHTH_TURN, (4, 7)),
     odd("ASIN", mp.asin, mp.mpf(0.5), (5, 12)),
     odd("ATAN", mp.atan, mp.mpf(1), (8, 21)),
     fit("ATAN_FINE", "atan(x) = x - x^3 / 3 + x^5 P(x^2), for |x| <= 0.2", atan_tail, lambda s: s * s,
@@ -169,6 +195,8 @@ FITS = [
         [(ERF_LIMIT - 1, 3), (ERF_LIMIT - 1, 5)], (7, 19)),
     relative("ERFC", "erfc(x) = exp(-x^2) u P(u - 1/2), where u = 2 / (x + 2), until it underflows", scaled_erfc,
         [(2 / 12.5 - 0.5, 0.5), (2 / 29.5 - 0.5, 0.5)], (11, 27)),
+    fit("TAIL", "ndtr(-x) = 2^(x P(x) - 1), for 0 <= x <= TAIL_LIMIT, with fewer digits as it falls",
+        lambda x: mp.log(two_tails(x), 2) / x, tail_weight, (0, TAIL_LIMIT), (12, 0)),
     relative("LGAMMA_LOW", "lgamma(1 + t) = t (t - 1) P(t - 1/2), for 0 <= t <= 1",
         lambda q: mp.loggamma(q + 1.5) / (q * q - 0.25), (-0.5, 0.5), (11, 23)),
     relative("LGAMMA_HIGH", "lgamma(2 + t) = t P(t - 1/2), for 0 <= t <= 1",
@@ -184,6 +212,7 @@ FITS = [
 SUMS = {
     "LN2": ("ln(2)", mp.log(2), [(0, 0), (0, 0)]),
     "LN2_SHORT": ("ln(2), whose first term has an exact product with any exponent", mp.log(2), [(8, 11), (0, 0)]),
+    "LOG10_2_SHORT": ("log10(2), in the same way", mp.log10(2), [(8, 11), (0, 0)]),
     "LOG2_E": ("1 / ln(2)", 1 / mp.log(2), [(0, 0), (0, 0)]),
     "LOG10_E": ("1 / ln(10)", 1 / mp.log(10), [(0, 0), (0, 0)]),
     "HALF_PI": ("pi / 2", mp.pi / 2, [(0, 0), (0, 0), (0, 0)]),
@@ -219,14 +248,14 @@ def table(name: str, comment: str, single: list[mp.mpf], double: list[mp.mpf]) -
 def main() -> None:
     print("//! Written by `scripts/coefficients.py`. Coefficients run from the lowest degree up.\n")
     print("#![allow(clippy::approx_constant)]\n\nuse super::Table;\n")
-    print(f"pub const TANH_LIMIT: f64 = {float(TANH_LIMIT)!r};\npub const ERF_LIMIT: f64 = {float(ERF_LIMIT)!r};")
+    print("\n".join(f"pub const {name}: f64 = {float(value)!r};" for name, value in LIMITS.items()))
     print(turn_words())
     for name, (meaning, value, unused) in SUMS.items():
         forms = [terms_of(value, [bits - spare[k] for spare in unused]) for k, bits in enumerate(BITS)]
         print(table(name, f"/// The terms of {meaning}.", *forms))
     for wanted in FITS:
         (single, error32), (double, error64) = (derive(wanted, bits) for bits in BITS)
-        errors = f"Relative error: {float(error32):.1e} in float32, {float(error64):.1e} in float64."
+        errors = f"Relative error: {float(error32):.1e} in float32{f', {float(error64):.1e} in float64' * bool(double)}."
         print(table(wanted.name, f"/// `{wanted.meaning}`.\n/// {errors}", single, double))
 
 

@@ -47,6 +47,10 @@ def bounded(function):
     return lambda x: function(x.clamp(min=-1e100))
 
 
+def half_if_negative(x):
+    return (x < 0) * abs(x) / 2
+
+
 def wide_logit(x):
     return torch.where((x > 0.25) & (x < 0.75), 2 * torch.atanh(2 * x - 1), torch.logit(x))
 
@@ -84,13 +88,13 @@ UNARY = {
     **named("logit", lambda x: mp.log(x / (1 - x)), 4, wide_logit),
     **named("sigmoid", sigmoid, 4),
     **named("silu", lambda x: x * sigmoid(x), 4, bounded(F.silu)),
-    **named("gelu", lambda x: x * ndtr(x), 4, bounded(lambda x: x * torch.erfc(-x * 0.5**0.5) / 2)),
+    **named("gelu", lambda x: x * ndtr(x), 4, bounded(lambda x: x * torch.erfc(-x * 0.5**0.5) / 2), half_if_negative),
     "gelu tanh": Function(
         lambda x: fl.gelu(x, approximate="tanh"),
         bounded(wide_gelu_tanh),
         lambda x: x * sigmoid(2 * mp.sqrt(2 / mp.pi) * (x + mp.mpf("0.044715") * x**3)),
         4,
-        lambda x: (x < 0) * abs(x) / 2,
+        half_if_negative,
     ),
     **named("softplus", lambda x: x if x > 20 else mp.log1p(mp.exp(x)), 4, F.softplus),
     **named("logsigmoid", lambda x: -mp.log1p(mp.exp(-x)), 4, F.logsigmoid),

@@ -1,6 +1,6 @@
 //! The derivative of each elementwise operation. At kinks and for complex numbers, the conventions are PyTorch's.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, SQRT_2};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LN_10, SQRT_2};
 
 use crate::term::Term;
 use crate::{Error, Op};
@@ -122,7 +122,7 @@ fn slope<'g>(op: Op, k: usize, [x, y, z, _]: [Term<'g>; 4], result: Term<'g>) ->
         (Sigmoid, _) => result * (1.0 - result),
         (LogSigmoid, _) => (-x).then(Sigmoid),
         (Silu, _) => gated(x, x.then(Sigmoid), x.like(1.0)),
-        (Gelu, _) => x.then(Ndtr) + x * bell(x, 0.5) * 0.5,
+        (Gelu, _) => ((x * FRAC_1_SQRT_2).then(Erf) + 1.0 + x * bell(x, 0.5)) * 0.5,
         (GeluTanh, _) => {
             let (linear, square) = (FRAC_2_SQRT_PI * SQRT_2, (x * x).with(ClampMax, 1e4));
             let cubic = square * (linear * 0.044715);

@@ -124,7 +124,10 @@ fn extreme<'b>(op: Binary, a: Val<'b>, b: Val<'b>) -> Val<'b> {
             Scalar::F32 => f32::from_bits(bits as u32).into(),
             _ => f64::from_bits(bits),
         });
-        number.is_some_and(|number| number.abs() > 0.0)
+        // A zero will do if it loses a tie.
+        number.is_some_and(|number| {
+            number.abs() > 0.0 || (number == 0.0 && number.is_sign_negative() == (op == Binary::Max))
+        })
     };
     if is_ordinary_constant(b) {
         return b.binary(pick, a);

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use fuselane_ir::Val;
 
-use super::exponential::{Reduced, exp, expm1, lowest, negligible, ordinary};
-use super::logarithm::log1p_of_moderate;
+use super::coefficients::LOG1P_UNIT;
+use super::exponential::{Reduced, exp, exp_of_negative, expm1, lowest, negligible, ordinary};
 
 pub fn sigmoid(x: Val<'_>) -> Val<'_> {
     logistic(x, x.like(1.0))
@@ -37,16 +37,17 @@ fn vanishing<'b>(x: Val<'b>, factor: Val<'b>) -> Val<'b> {
 
 /// `log(1 + exp(-|x|))`: what a smooth maximum adds to the plain one.
 pub fn softening(x: Val<'_>) -> Val<'_> {
-    log1p_of_moderate(exp(-x.abs()))
+    let small = exp_of_negative(-x.abs());
+    (LOG1P_UNIT.at(small) * small).fma(small, small)
 }
 
 pub fn softplus<'b>(x: Val<'b>, beta: Val<'b>, threshold: Val<'b>) -> Val<'b> {
     let scaled = x * beta;
-    scaled.gt(threshold).select(x, (scaled.gt(0.0).select(scaled, 0.0) + softening(scaled)) / beta)
+    scaled.gt(threshold).select(x, (scaled.max(-0.0) + softening(scaled)) * (1.0 / beta))
 }
 
 pub fn logsigmoid(x: Val<'_>) -> Val<'_> {
-    x.lt(0.0).select(x, 0.0) - softening(x)
+    x.min(0.0) - softening(x)
 }
 
 /// With `e = exp(x)`, the tanh of the softplus is `n / (n + 2)` for `n = e (e + 2)`.

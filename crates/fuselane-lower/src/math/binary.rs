@@ -2,6 +2,7 @@
 
 use fuselane_ir::{Scalar, Val};
 
+use super::exponential::{exponent_shift, power_from};
 use super::two_to;
 
 /// The bits of `x` that are its sign.
@@ -79,7 +80,7 @@ pub fn frexp(x: Val<'_>) -> (Val<'_>, Val<'_>) {
 /// `x * 2^exponent`, rounded once, for any whole float as the exponent.
 pub fn ldexp<'b>(x: Val<'b>, exponent: Val<'b>) -> Val<'b> {
     let (float, bias) = (x.scalar(), x.scalar().exponent_bias());
-    let power = ((exponent + (float.rounding_shift() + bias as f64)).bits() << float.fraction_bits()).bitcast(float);
+    let power = power_from(exponent + exponent_shift(x));
     let extreme = || {
         let (mantissa, own) = frexp(x);
         let limit = (bias + 2 * float.fraction_bits()) as f64;

@@ -2,10 +2,10 @@
 
 use fuselane_ir::{Scalar, Val};
 
-use super::Pair;
 use super::binary::flip_sign;
-use super::coefficients::{ERF, ERF_LIMIT, ERFC, LOG_ERFC, SQRT_HALF};
-use super::exponential::{Reduced, lowest};
+use super::coefficients::{ERF, ERF_LIMIT, ERFC, EXP2, LOG_ERFC, SQRT_HALF, TAIL, TAIL_LIMIT};
+use super::exponential::{Reduced, exponent_shift, lowest, power_from};
+use super::{Pair, two_to};
 
 pub fn erf(x: Val<'_>) -> Val<'_> {
     let magnitude = x.abs().min(if x.scalar() == Scalar::F64 { 6.0 } else { 4.0 });
@@ -44,6 +44,16 @@ pub fn ndtr(x: Val<'_>) -> Val<'_> {
     x.eq(0.0).select(x.like(0.5), x.lt(0.0).select(tail, 1.0 - tail))
 }
 
+/// `x ndtr(x)` is `max(x, 0) - |x| ndtr(-|x|)`.
 pub fn gelu(x: Val<'_>) -> Val<'_> {
-    x.lt(0.0).select(x.like(-0.0), x) - normal_tail(x, |half| half)
+    /// Keeps the power of two a normal number.
+    const BOOST: i64 = 32;
+    if x.scalar() == Scalar::F64 {
+        return x.max(-0.0) - normal_tail(x, |half| half);
+    }
+    let (magnitude, shift) = (x.abs().min(TAIL_LIMIT), exponent_shift(x) + (BOOST - 1) as f64);
+    let slope = TAIL.at(magnitude);
+    let shifted = magnitude.fma(slope, shift);
+    let rest = magnitude.fma(slope, shift - shifted);
+    (EXP2.at(rest).fma(rest, 1.0) * (magnitude * power_from(shifted))).fma(-two_to(-BOOST), x.max(-0.0))
 }

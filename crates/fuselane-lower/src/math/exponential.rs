@@ -5,8 +5,8 @@ use std::f64::consts::{LN_2, LOG2_E};
 use fuselane_ir::Val;
 
 use super::Pair;
-use super::binary::{flip_sign, frexp, ldexp};
-use super::coefficients::{EXP, EXP2, EXPM1, LN2, SINH, TANH, TANH_LIMIT};
+use super::binary::{flip_sign, frexp, ldexp, least_normal};
+use super::coefficients::{COSH, EXP, EXP2, EXPM1, LN2, SINH, TANH, TANH_LIMIT};
 
 /// `x` as `whole * ln(2) + rest`, with `|rest| <= ln(2) / 2`.
 pub struct Reduced<'b> {
@@ -26,7 +26,7 @@ impl<'b> Reduced<'b> {
 
     /// The reduction of `sign * x`. The sign goes into the constants, and costs no instruction.
     pub fn signed(x: Val<'b>, sign: f64) -> Self {
-        let shift = x.scalar().rounding_shift() + x.scalar().exponent_bias() as f64;
+        let shift = exponent_shift(x);
         let shifted = x.fma(sign * LOG2_E, shift);
         let whole = shifted - shift;
         let rough = whole.fma(-sign * LN2.of(x)[0], x);
@@ -51,9 +51,18 @@ impl<'b> Reduced<'b> {
 
     /// `2^whole`, which must be a normal number.
     pub fn power_of_two(&self) -> Val<'b> {
-        let float = self.whole.scalar();
-        (self.shifted.bits() << float.fraction_bits()).bitcast(float)
+        power_from(self.shifted)
     }
+}
+
+/// Adding this rounds to a whole number, and leaves in the low bits the exponent field of two to that power.
+pub fn exponent_shift(x: Val<'_>) -> f64 {
+    x.scalar().rounding_shift() + x.scalar().exponent_bias() as f64
+}
+
+/// The power of two for a sum with [`exponent_shift`].
+pub fn power_from(shifted: Val<'_>) -> Val<'_> {
+    (shifted.bits() << shifted.scalar().fraction_bits()).bitcast(shifted.scalar())
 }
 
 /// From here up, `exp` overflows.
@@ -122,7 +131,7 @@ pub fn expm1(x: Val<'_>) -> Val<'_> {
     let reduced = Reduced::new(x.max(-negligible(x)).min(highest(x)));
     let rest = reduced.rest;
     let small = EXPM1.at(rest).fma(rest * rest, rest);
-    let half_power = Reduced { shifted: reduced.shifted - 1.0, ..reduced }.power_of_two();
+    let half_power = power_from(reduced.shifted - 1.0);
     let halved = small.fma(half_power, half_power - 0.5);
     let is_tiny = x.abs().lt((-negligible(x)).exp());
     is_tiny.select(x, halved + halved)
@@ -135,16 +144,14 @@ pub fn tanh(x: Val<'_>) -> Val<'_> {
     flip_sign(magnitude.lt(TANH_LIMIT).select(TANH.odd(magnitude), far), x)
 }
 
-/// `exp(|x|) / 2`.
-fn half_exp(x: Val<'_>) -> Val<'_> {
-    let reduced = Reduced::new(x.abs().min(highest(x) + LN_2));
-    reduced.significand().scale(reduced.whole - 1.0)
-}
-
-pub fn sinh(x: Val<'_>) -> Val<'_> {
-    flip_sign(x.abs().lt(1.0).select(SINH.odd(x.abs()), half_exp(x) - 0.25 / half_exp(x)), x)
-}
-
-pub fn cosh(x: Val<'_>) -> Val<'_> {
-    half_exp(x) + 0.25 / half_exp(x)
+/// By the addition theorems, for whole multiples of `ln(2)` and the rest. They are halved on the way, so that the last
+/// finite results do not overflow.
+pub fn sinh_cosh(x: Val<'_>) -> [Val<'_>; 2] {
+    let Reduced { shifted, rest, .. } = Reduced::new(x.abs().min(highest(x) + LN_2));
+    let (odd, even, zero) = (SINH.odd(rest), COSH.even(rest), exponent_shift(x));
+    let growth = power_from(shifted - 2.0);
+    let decay = power_from((2.0 * zero - 2.0) - shifted.min(zero + 64.0));
+    let (sinh, cosh) = (growth - decay, growth + decay);
+    let is_tiny = x.abs().lt(least_normal(x) * 4.0);
+    [is_tiny.select(x, flip_sign(sinh.fma(even, cosh * odd) * 2.0, x)), cosh.fma(even, sinh * odd) * 2.0]
 }

@@ -2,9 +2,9 @@
 
 use fuselane_ir::Val;
 
-use super::Pair;
 use super::binary::{flip_sign, has_sign, taming};
 use super::coefficients::{ASIN, ATAN, ATAN_FINE, HALF_PI, THIRD};
+use super::{Pair, two_to};
 
 /// `quarters * pi / 2 - angle`.
 fn back_from<'b>(quarters: f64, angle: Val<'b>) -> Val<'b> {
@@ -31,6 +31,12 @@ pub fn acos(x: Val<'_>) -> Val<'_> {
     is_steep.select(x.lt(0.0).select(back_from(2.0, angle), angle), back_from(1.0, flip_sign(angle, x)))
 }
 
+pub fn atan(x: Val<'_>) -> Val<'_> {
+    let (magnitude, is_steep) = (x.abs().min(two_to(60)), x.abs().gt(1.0));
+    let angle = ATAN.odd(is_steep.select(x.like(1.0).tame_div(magnitude), magnitude));
+    flip_sign(is_steep.select(back_from(1.0, angle), angle), x)
+}
+
 /// The ratio of the shorter side to the longer, also for two zeros and for two infinities.
 fn tangent<'b>(short: Val<'b>, long: Val<'b>) -> Val<'b> {
     short.eq(long).select(short.eq(0.0).select(short, 1.0), short / long)
@@ -44,21 +50,20 @@ pub fn atan2<'b>(y: Val<'b>, x: Val<'b>) -> Val<'b> {
 }
 
 /// `atan2`, with enough digits to be multiplied by a large number. Halving the angle twice leaves a short series.
-pub fn fine_atan2<'b>(y: Pair<'b>, x: Pair<'b>) -> Pair<'b> {
-    let factor = taming(x.value, y.value, 2);
-    let [across, up] = [x, y].map(|side| side.map(|part| flip_sign(part, side.value)).times(factor));
-    let is_steep = up.value.gt(across.value);
-    let (short, long, one) = (Pair::select(is_steep, across, up), Pair::select(is_steep, up, across), x.like(1.0));
-    let error = (short / long).error();
-    let ratio = Pair::new(tangent(short.value, long.value), error.is_nan().select(error.like(0.0), error));
+pub fn fine_atan2<'b>(y: Val<'b>, x: Val<'b>) -> Pair<'b> {
+    let [across, up] = [x, y].map(|side| side.abs() * taming(x, y, 2));
+    let is_steep = up.gt(across);
+    let (short, long, one) = (is_steep.select(across, up), is_steep.select(up, across), Pair::from(x.like(1.0)));
+    let error = (Pair::from(short) / long.into()).error();
+    let ratio = Pair::new(tangent(short, long), error.is_nan().select(error.like(0.0), error));
     let t = (0..2).fold(ratio, |t, _| t / (one + (one + t * t).sqrt()));
     let square = t * t;
     let angle = (t - t * square * THIRD.pair(t.value)
         + Pair::from(t.value * square.value * square.value * ATAN_FINE.at(square.value)))
     .times(4.0);
     // Quartering a subnormal ratio would lose its digits.
-    let angle = Pair::select(ratio.value.lt(super::two_to(-x.value.scalar().fraction_bits())), ratio, angle);
+    let angle = Pair::select(ratio.value.lt(two_to(-x.scalar().fraction_bits())), ratio, angle);
     let (quarter, signed) = (HALF_PI.pair(t.value), |angle: Pair<'b>, sign| angle.map(|part| flip_sign(part, sign)));
-    let level = Pair::select(has_sign(x.value), quarter.times(2.0) - angle, angle);
-    signed(Pair::select(is_steep, quarter - signed(angle, x.value), level), y.value)
+    let level = Pair::select(has_sign(x), quarter.times(2.0) - angle, angle);
+    signed(Pair::select(is_steep, quarter - signed(angle, x), level), y)
 }

@@ -2,10 +2,10 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use fuselane_ir::Val;
+use fuselane_ir::{Binary, Scalar, Val};
 
 use super::binary::{exponent_field, flip_sign, is_unusual, least_normal};
-use super::coefficients::{LN2_SHORT, LOG, LOG_FINE, LOG2_E, LOG10_E, THIRD};
+use super::coefficients::{LN2_SHORT, LOG, LOG_FINE, LOG1P, LOG2_E, LOG10_2_SHORT, LOG10_E, THIRD};
 use super::{Pair, softening, two_to};
 
 /// How many digits beyond its type's a logarithm has.
@@ -58,14 +58,27 @@ impl<'b> Split<'b> {
         (u, (u * (u * u)).fma(LOG.at(u * u), lost))
     }
 
+    /// As `series`, with a larger rest. A float32 has too few terms for the division to pay.
+    fn quick_series(&self) -> (Val<'b>, Val<'b>) {
+        let f = self.fraction;
+        if f.scalar() == Scalar::F32 { (f, LOG1P.at(f) * (f * f)) } else { self.series() }
+    }
+
     fn natural(&self) -> Val<'b> {
-        let ((u, rest), ln2) = (self.series(), LN2_SHORT.of(self.fraction));
+        let ((u, rest), ln2) = (self.quick_series(), LN2_SHORT.of(self.fraction));
         self.exponent.fma(ln2[0], u + self.exponent.fma(ln2[1], rest))
     }
 
     fn binary(&self) -> Val<'b> {
         let ((u, rest), factor) = (self.series(), LOG2_E.of(self.fraction));
         self.exponent + u.fma(factor[0], rest.fma(factor[0], u * factor[1]))
+    }
+
+    /// The large product is exact, so powers of ten come out whole.
+    fn decimal(&self) -> Val<'b> {
+        let ((u, rest), factor, step) =
+            (self.quick_series(), LOG10_E.of(self.fraction), LOG10_2_SHORT.of(self.fraction));
+        self.exponent.fma(step[0], u.fma(factor[0], rest.fma(factor[0], self.exponent * step[1])))
     }
 
     fn pair(&self, precision: Precision) -> Pair<'b> {
@@ -109,13 +122,12 @@ pub fn log2(x: Val<'_>) -> Val<'_> {
     with_split(x, |split| [split.binary()])[0]
 }
 
-/// Powers of ten need the extra digits to come out whole.
 pub fn log10(x: Val<'_>) -> Val<'_> {
-    with_split(x, |split| [(split.pair(Precision::Plain) * LOG10_E.pair(x)).sum()])[0]
+    with_split(x, |split| [split.decimal()])[0]
 }
 
 /// `log(1 + x)`, for an `x` above -1 that is far from overflow.
-pub fn log1p_of_moderate(x: Val<'_>) -> Val<'_> {
+fn log1p_of_moderate(x: Val<'_>) -> Val<'_> {
     Split::of_one_plus(x).natural()
 }
 
@@ -126,8 +138,8 @@ pub fn log1p(x: Val<'_>) -> Val<'_> {
 
 /// The odds of the less likely side are `1 + (1 - 2 p) / p`, which keeps the digits around one half.
 pub fn logit(x: Val<'_>) -> Val<'_> {
-    let p = x.lt(0.5).select(x, 1.0 - x);
-    let common = log1p_of_moderate(p.fma(-2.0, 1.0) / p);
+    let p = x.binary(Binary::Lesser, 1.0 - x);
+    let common = log1p_of_moderate(p.fma(-2.0, 1.0).tame_div(p));
     flip_sign((!p.gt(two_to(-2 - x.scalar().fraction_bits()))).rarely(|| -log(p), common), x - 0.5)
 }
 

@@ -20,12 +20,12 @@ pub use activation::*;
 pub use binary::{copysign, frexp_whole, has_sign, hypot, ldexp};
 pub use division::{floor_divide, fmod, remainder};
 pub use error_function::{erf, erfc, gelu, ndtr};
-pub use exponential::{cosh, exp, exp_of_negative, exp2, expm1, sinh, tanh};
+pub use exponential::{exp, exp_of_negative, exp2, expm1, sinh_cosh, tanh};
 pub use gamma::{digamma, lgamma, trigamma};
-pub use inverse_trigonometry::{acos, asin, atan2};
+pub use inverse_trigonometry::{acos, asin, atan, atan2};
 pub use logarithm::{log, log1p, log2, log10, logaddexp, logit};
 pub use power::{by_squaring, pow, power};
-pub use trigonometry::{sin_cos, sin_cos_pi};
+pub use trigonometry::{sin_cos, sin_cos_pi, tan};
 
 use pair::Pair;
 
@@ -55,6 +55,11 @@ impl Table {
         let coefficients =
             self.of(x).iter().enumerate().map(|(degree, value)| x.like(value * sign.powi(degree as i32)));
         coefficients.rev().reduce(|sum, coefficient| sum.fma(x, coefficient)).expect("a polynomial has coefficients")
+    }
+
+    /// `1 + x^2 P(x^2)`.
+    fn even<'b>(&self, x: Val<'b>) -> Val<'b> {
+        self.at(x * x).fma(x * x, 1.0)
     }
 
     /// `x + x^3 P(x^2)`.

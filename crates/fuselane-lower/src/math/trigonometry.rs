@@ -42,7 +42,7 @@ impl<'b> Angle<'b> {
 
     fn sin_cos(&self, sign: Val<'b>) -> [Val<'b>; 2] {
         let rest = self.rest.value;
-        self.rotate([SIN.odd(rest), COS.at(rest * rest).fma(rest * rest, 1.0)], sign)
+        self.rotate([SIN.odd(rest), COS.even(rest)], sign)
     }
 }
 
@@ -76,6 +76,11 @@ fn reduce_huge(x: Val<'_>) -> [Val<'_>; 2] {
 
 pub fn sin_cos(x: Val<'_>) -> [Val<'_>; 2] {
     Angle::new(x.abs()).sin_cos(x)
+}
+
+pub fn tan(x: Val<'_>) -> Val<'_> {
+    let [sin, cos] = sin_cos(x);
+    flip_sign(sin, cos).tame_div(cos.abs())
 }
 
 /// The sine and cosine of `pi * x`.

@@ -22,16 +22,17 @@ fn log_magnitude(z: Fine<'_>, precision: Precision) -> Pair<'_> {
     Pair::select(is_infinite(x) | is_infinite(y), log.like(f64::INFINITY), log)
 }
 
-pub fn log(z: Plain<'_>) -> Plain<'_> {
-    Complex { re: log_magnitude(z.fine(), Precision::Plain).rounded(), im: atan2(z.im, z.re) }
+/// Only the magnitude can cancel, so only it has extra digits.
+fn log_of(z: Fine<'_>) -> Fine<'_> {
+    Complex { re: log_magnitude(z, Precision::Plain).normalized(), im: atan2(z.im.value, z.re.value).into() }
 }
 
-fn fine_log(z: Fine<'_>, precision: Precision) -> Fine<'_> {
-    Complex { re: log_magnitude(z, precision).normalized(), im: fine_atan2(z.im, z.re).normalized() }
+pub fn log(z: Plain<'_>) -> Plain<'_> {
+    log_of(z.fine()).map(|part| part.value)
 }
 
 fn log_times<'b>(z: Plain<'b>, factor: &Table) -> Plain<'b> {
-    fine_log(z.fine(), Precision::Plain).map(|part| (part * factor.pair(z.re)).rounded())
+    log_of(z.fine()).map(|part| (part * factor.pair(z.re)).rounded())
 }
 
 pub fn log2(z: Plain<'_>) -> Plain<'_> {
@@ -49,11 +50,12 @@ fn one_plus(z: Plain<'_>, sign: f64) -> Fine<'_> {
 }
 
 pub fn log1p(z: Plain<'_>) -> Plain<'_> {
-    Plain::select(z.is_zero(), z, fine_log(one_plus(z, 1.0), Precision::Plain).rounded())
+    Plain::select(z.is_zero(), z, log_of(one_plus(z, 1.0)).map(|part| part.value))
 }
 
 pub fn pow<'b>(z: Plain<'b>, w: Plain<'b>) -> Plain<'b> {
-    let power = fine_exp(w.fine() * fine_log(z.fine(), Precision::Fine));
+    let log = Complex { re: log_magnitude(z.fine(), Precision::Fine), im: fine_atan2(z.im, z.re) };
+    let power = fine_exp(w.fine() * log.map(Pair::normalized));
     Plain::select(w.is_zero(), z.like(1.0), Plain::select(z.is_zero() & w.re.gt(0.0), z.like(0.0), power))
 }
 
@@ -65,28 +67,28 @@ fn is_vast(z: Plain<'_>) -> Val<'_> {
 
 /// With `a = sqrt(1 - z)` and `b = sqrt(1 + z)`, no term of these cancels: `Re(a b)`, which is `cos(Re(asin(z)))` in
 /// the proportion that `Re(z)` is its sine, and `Im(asin(z))`, whose `sinh` is `Im(conj(a) b)`.
-fn arc_parts(z: Plain<'_>) -> (Pair<'_>, Val<'_>) {
+fn arc_parts(z: Plain<'_>) -> (Val<'_>, Val<'_>) {
     let (a, b) = (fine_sqrt(one_plus(z, -1.0)), fine_sqrt(one_plus(z, 1.0)));
     let sinh = (a.conj() * b).im.map(|part| flip_sign(part, z.im));
     let near = log_pair((sinh + (sinh * sinh + sinh.like(1.0)).sqrt()).normalized(), Precision::Plain).rounded();
     let height = is_vast(z).rarely(|| log_magnitude(z.fine(), Precision::Plain).plus(z.re.like(LN_2)).rounded(), near);
-    (Pair::select(is_vast(z) | z.re.is_nan(), z.im.abs().into(), (a * b).re), copysign(height, z.im))
+    ((is_vast(z) | z.re.is_nan()).select(z.im.abs(), (a * b).re.rounded()), copysign(height, z.im))
 }
 
 pub fn asin(z: Plain<'_>) -> Plain<'_> {
     let (cos, im) = arc_parts(z);
-    Complex { re: z.re.eq(0.0).select(z.re, fine_atan2(z.re.into(), cos).rounded()), im }
+    Complex { re: z.re.eq(0.0).select(z.re, atan2(z.re, cos)), im }
 }
 
 pub fn acos(z: Plain<'_>) -> Plain<'_> {
     let (cos, im) = arc_parts(z);
-    let re = fine_atan2(cos.map(|part| flip_sign(part, cos.value)), z.re.into()).rounded();
+    let re = atan2(cos.abs(), z.re);
     Complex { re: z.re.eq(0.0).select(z.re.like(FRAC_PI_2), re), im: -im }
 }
 
 /// `(log(1 + z) - log(1 - z)) / 2`. The angles add up, and far out the real part is `Re(1 / z)`.
 pub fn atanh(z: Plain<'_>) -> Plain<'_> {
-    let [above, below] = [1.0, -1.0].map(|sign| fine_log(one_plus(z, sign), Precision::Plain));
+    let [above, below] = [1.0, -1.0].map(|sign| log_of(one_plus(z, sign)));
     let near = (above - below).map(|part| part.rounded() * 0.5);
     let far = || {
         let re = (is_infinite(z.re) | is_infinite(z.im)).select(z.re.like(0.0), super::divide(z.like(1.0), z).re);
