@@ -255,7 +255,9 @@ def main() -> None:
         print(table(name, f"/// The terms of {meaning}.", *forms))
     for wanted in FITS:
         (single, error32), (double, error64) = (derive(wanted, bits) for bits in BITS)
-        errors = f"Relative error: {float(error32):.1e} in float32{f', {float(error64):.1e} in float64' * bool(double)}."
+        errors = (
+            f"Relative error: {float(error32):.1e} in float32{f', {float(error64):.1e} in float64' * bool(double)}."
+        )
         print(table(wanted.name, f"/// `{wanted.meaning}`.\n/// {errors}", single, double))
 
 

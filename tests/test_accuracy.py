@@ -1,6 +1,7 @@
 """The math functions, in units in the last place: every half float, and samples of the wide types."""
 
 import functools
+import math
 
 import fuselane as fl
 import numpy as np
@@ -63,6 +64,19 @@ def test_special_values_are_exact(backend, name, dtype):
     is_special = functools.reduce(torch.logical_or, [(x == 0) | ~x.isfinite() for x in operands])
     is_special &= (expected == expected.round()) | expected.isnan() | (name not in BINARY)
     assert_same(backend.run(REAL[name].fused, *operands)[is_special], expected[is_special].to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_powers_of_ten_have_whole_logarithms(backend, dtype):
+    most = int(math.log10(torch.finfo(dtype).max)) - 1
+    powers = torch.tensor([float(f"1e{exponent}") for exponent in range(-most, most + 1)], dtype=dtype)
+    assert backend.run(fl.log10, powers).tolist() == list(range(-most, most + 1))
+
+
+@pytest.mark.parametrize(("lowest", "tolerance"), [(-2, 1e-6), (-5.5, 3e-4), (-13, 3e-3)])
+def test_gelu_keeps_digits_in_its_tail(backend, lowest, tolerance):
+    x = torch.linspace(lowest, -0.01, 3000)
+    torch.testing.assert_close(backend.run(fl.gelu, x).double(), UNARY["gelu"].wide(x.double()), rtol=tolerance, atol=0)
 
 
 @pytest.mark.parametrize("dtype", COMPLEX[1:])

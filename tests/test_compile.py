@@ -1,6 +1,7 @@
 """The back end of `torch.compile`, against eager torch in float64."""
 
 import copy
+import math
 import os
 import subprocess
 import sys
@@ -9,10 +10,12 @@ import fuselane as fl
 import pytest
 import torch
 import torch.nn.functional as F
+from fuselane import _native
 from support import counting
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 from zoo import MODELS
 
 FOLLOWS_SEGMENTS = torch.__version__ >= "2.9"
@@ -271,6 +274,34 @@ def test_a_training_step_can_be_captured(gpu):
     x.mul_(-2)
     graph.replay()
     assert_close(gradients, step(plain), rtol=1e-4, atol=1e-4)
+
+
+def test_a_rehearsal_compiles_and_touches_nothing(device):
+    function, x = fl.fuse(lambda x, i: x.add_(x[i].sum(0).tanh())), torch.ones(6, 5, device=device)
+    _native.rehearse(lambda: function(x, torch.full((3,), 99, device=device)))
+    fl.synchronize()
+    before = fl.stats()
+    assert_close(function(x, torch.arange(3, device=device)), torch.full_like(x, 1 + math.tanh(3)))
+    assert fl.stats()[:2] == before[:2]
+
+
+def test_the_library_sees_nothing_of_a_rehearsal():
+    x = torch.ones(3)
+    with FlopCounterMode(display=False):
+        _native.rehearse(lambda: fl.fuse(torch.Tensor.zero_)(x))
+    with pytest.raises(fl.TraceError):
+        _native.rehearse(lambda: fl.fuse(lambda x: x.cumsum_(0))(x))
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_first_run_on_a_gpu_finds_its_kernels_ready(gpu, monkeypatch):
+    layers = [torch.nn.Linear(8, 8), torch.nn.LayerNorm(8), torch.nn.Dropout(), torch.nn.Linear(8, 8), torch.nn.GELU()]
+    rehearse, counts = _native.rehearse, []
+    monkeypatch.setattr(_native, "rehearse", lambda work: (rehearse(work), counts.append(fl.stats()[:2])))
+    result = compiled(torch.nn.Sequential(*layers).double().cuda())(normal(4, 8, device="cuda"))
+    assert counts == [fl.stats()[:2]]
+    result.backward(torch.ones_like(result))
+    assert counts[1:] == [fl.stats()[:2]]
 
 
 def test_gathers_are_not_saved_and_cross_entropy_stores_no_one_hot(device):

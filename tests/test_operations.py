@@ -198,6 +198,15 @@ def test_remainders_are_exact_at_any_ratio(backend, dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_remainders_are_exact_around_whole_and_half_multiples(backend, dtype):
+    y = any_bits(dtype, 6000)
+    halves = (2 ** (torch.rand(len(y)) ** 2 * -1.1 * math.log2(torch.finfo(dtype).eps))).round().to(dtype)
+    x = halves / 2 * y * (1 + torch.randint(-3, 4, y.shape).to(dtype) * torch.finfo(dtype).eps) * y.flip(0).sign()
+    for name in ("fmod", "remainder"):
+        assert_same(backend.run(getattr(torch, name), x, y), torch.from_numpy(by_numpy(getattr(np, name), x, y)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_whole_quotients_of_floats(backend, dtype):
     y = torch.cat([sample(dtype, 300), torch.full((300,), 0.1, dtype=dtype)])
     x = y * torch.randint(-1000, 1000, y.shape)

@@ -15,6 +15,9 @@ pub enum Error {
     /// The driver's library is not installed.
     #[error("no NVIDIA driver was found (libcuda could not be loaded); install one to run on a GPU")]
     NoDriver,
+    /// The driver is older than CUDA 12.0.
+    #[error("the NVIDIA driver supports CUDA {}.{}; fuselane needs 12.0 or newer", .0 / 1000, .0 % 1000 / 10)]
+    OldDriver(i32),
     /// There is no GPU with this number.
     #[error("there is no CUDA device {ordinal}; the driver sees {count}")]
     #[allow(missing_docs)]
@@ -23,9 +26,9 @@ pub enum Error {
     #[error("this GPU has compute capability {}.{}; fuselane needs 7.5 or newer", .0.0 / 10, .0.0 % 10)]
     TooOld(Architecture),
     /// The driver's compiler refused a module.
-    #[error("the CUDA driver could not compile a kernel: {reason}\n{log}\n{ptx}")]
+    #[error("the CUDA driver could not compile a kernel: {reason}\n{ptx}")]
     #[allow(missing_docs)]
-    Compile { reason: String, log: String, ptx: String },
+    Compile { reason: String, ptx: String },
     /// A driver call failed.
     #[error("CUDA could not {action}: {reason}")]
     #[allow(missing_docs)]
@@ -50,6 +53,9 @@ fn devices() -> Result<&'static [OnceLock<Device>], Error> {
             return Err(Error::NoDriver);
         }
         check(sys::cuInit(0), "start")?;
+        if let version @ ..12000 = query(0, "tell its version", |version| sys::cuDriverGetVersion(version))? {
+            return Err(Error::OldDriver(version));
+        }
         let count = query(0, "count the devices", |count| sys::cuDeviceGetCount(count))?;
         Ok((0..count).map(|_| OnceLock::new()).collect())
     });
@@ -71,8 +77,9 @@ pub struct Device {
     context: usize,
     ordinal: usize,
     architecture: Architecture,
+    cache_bytes: usize,
     mailbox: usize,
-    /// The modules of dropped functions. The next launch outside a capture unloads them.
+    /// The libraries of dropped functions. The next launch outside a capture unloads them.
     retired: Mutex<Vec<usize>>,
     has_retired: AtomicBool,
 }
@@ -101,8 +108,19 @@ impl Device {
         // SAFETY: the driver has started, and the call writes only to the local value.
         let retain = |context| unsafe { sys::cuDevicePrimaryCtxRetain(context, handle) };
         let context = query(null_mut(), "open a device", retain)? as usize;
-        let device =
-            Self { context, ordinal, architecture, mailbox: 0, retired: Mutex::default(), has_retired: false.into() };
+        // SAFETY: as above.
+        let ask =
+            |bytes| unsafe { sys::cuDeviceGetAttribute(bytes, Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, handle) };
+        let cache_bytes = query(0, "inspect a device", ask)? as usize;
+        let device = Self {
+            context,
+            ordinal,
+            architecture,
+            cache_bytes,
+            mailbox: 0,
+            retired: Mutex::default(),
+            has_retired: false.into(),
+        };
         Ok(Self { mailbox: device.enter(allocate_mailbox)?, ..device })
     }
 
@@ -145,6 +163,11 @@ impl Device {
         self.architecture
     }
 
+    /// The size of its second-level cache.
+    pub fn cache_bytes(&self) -> usize {
+        self.cache_bytes
+    }
+
     /// Runs `work` with this device's context current, and puts the caller's back.
     fn enter<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let action = "switch contexts";
@@ -160,7 +183,7 @@ impl Device {
         }
     }
 
-    /// Compiles a PTX module and finds its entry `name`.
+    /// Compiles a PTX module and finds its entry `name`. Several threads can do so at once.
     pub fn load(&'static self, ptx: &str, name: &str) -> Result<Function, Error> {
         let function = self.compile(ptx, name, FULL_OPTIMIZATION)?;
         // Short of registers, the compiler of CUDA 13.0 may recompute a value inside the subroutine for hard quotients
@@ -172,36 +195,36 @@ impl Device {
         Ok(function)
     }
 
+    /// As a library: the driver compiles only one plain module at a time.
     fn compile(&'static self, ptx: &str, name: &str, level: usize) -> Result<Function, Error> {
-        let mut log = vec![0_u8; 1 << 14];
         let [source, entry] = [ptx, name].map(|text| CString::new(text).unwrap_or_default());
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-            CUjit_option::CU_JIT_OPTIMIZATION_LEVEL,
-        ];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), log.len() as *mut c_void, level as *mut c_void];
-        // SAFETY: the strings end in NUL, and the log buffer has the size that the options give.
-        let handles = self.enter(|| unsafe {
-            let module = query(null_mut(), "load it", |module| {
-                sys::cuModuleLoadDataEx(module, source.as_ptr().cast(), 3, options.as_mut_ptr(), values.as_mut_ptr())
+        let (mut option, mut value) = (CUjit_option::CU_JIT_OPTIMIZATION_LEVEL, level as *mut c_void);
+        // SAFETY: the strings end in NUL, the driver copies the source, and the one option has its value.
+        let load = || unsafe {
+            let library = query(null_mut(), "load it", |library| {
+                let source = source.as_ptr().cast();
+                sys::cuLibraryLoadData(library, source, &raw mut option, &raw mut value, 1, null_mut(), null_mut(), 0)
             })?;
+            let mut function =
+                Function { device: self, library: library as usize, handle: 0, is_captured: false.into() };
+            let module = query(null_mut(), "load it", |module| sys::cuLibraryGetModule(module, library))?;
             let find = |function| sys::cuModuleGetFunction(function, module, entry.as_ptr());
-            Ok((module as usize, query(null_mut(), "find it", find)? as usize))
-        });
-        let failure = |error: Error| Error::Compile { reason: error.to_string(), log: text(&log), ptx: ptx.to_owned() };
-        let (module, handle) = handles.map_err(failure)?;
-        Ok(Function { device: self, module, handle, is_captured: false.into() })
+            function.handle = query(null_mut(), "find it", find)? as usize;
+            Ok(function)
+        };
+        let failure = |error: Error| Error::Compile { reason: error.to_string(), ptx: ptx.to_owned() };
+        self.enter(|| beside_captures(load)).map_err(failure)
     }
 
     /// The context must be current.
     fn unload_retired(&self) -> Result<(), Error> {
         self.has_retired.store(false, Relaxed);
-        let modules = std::mem::take(&mut *self.retired.lock().unwrap_or_else(PoisonError::into_inner));
+        let libraries = std::mem::take(&mut *self.retired.lock().unwrap_or_else(PoisonError::into_inner));
         self.synchronize()?;
-        // SAFETY: no function or graph names these modules, and their kernels have finished.
-        let unload = |module: usize| check(unsafe { sys::cuModuleUnload(module as sys::CUmodule) }, "unload a kernel");
-        modules.into_iter().try_for_each(unload)
+        // SAFETY: no function or graph names these libraries, and their kernels have finished.
+        let unload =
+            |library: usize| check(unsafe { sys::cuLibraryUnload(library as sys::CUlibrary) }, "unload a kernel");
+        libraries.into_iter().try_for_each(unload)
     }
 
     /// Waits for all work on the device, and returns any error that it met.
@@ -233,7 +256,7 @@ fn is_capturing(stream: sys::CUstream) -> Result<bool, Error> {
     Ok(!stream.is_null() && query(none, "inspect a stream", ask)? != none)
 }
 
-/// The first use of a device may be during a graph capture, whose default mode forbids some calls.
+/// The first use of a device or a kernel may be during a graph capture, whose default mode forbids some calls.
 fn beside_captures<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
     let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: the call writes only to the local value.
@@ -264,7 +287,7 @@ fn text(buffer: &[u8]) -> String {
 #[derive(Debug)]
 pub struct Function {
     device: &'static Device,
-    module: usize,
+    library: usize,
     handle: usize,
     /// A captured graph may name it at any time, so it stays loaded.
     is_captured: AtomicBool,
@@ -273,7 +296,7 @@ pub struct Function {
 impl Drop for Function {
     fn drop(&mut self) {
         if !*self.is_captured.get_mut() {
-            self.device.retired.lock().unwrap_or_else(PoisonError::into_inner).push(self.module);
+            self.device.retired.lock().unwrap_or_else(PoisonError::into_inner).push(self.library);
             self.device.has_retired.store(true, Relaxed);
         }
     }

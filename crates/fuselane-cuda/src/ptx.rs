@@ -24,7 +24,13 @@ impl Architecture {
 
     /// The optional operations that it has.
     pub fn features(self) -> Features {
-        Features { scale: false, f32_min_max: self.0 >= 80, narrow_bf16: self.0 >= 80, ..Features::ALL }
+        Features {
+            scale: false,
+            wide_branches: false,
+            f32_min_max: self.0 >= 80,
+            narrow_bf16: self.0 >= 80,
+            ..Features::ALL
+        }
     }
 }
 
@@ -114,17 +120,9 @@ impl Emitter<'_> {
         self.lanes[value.index()].clone().iter().map(|lane| self.copy(scalar, lane)).collect()
     }
 
-    fn keeps_to_its_lane(&self, op: Op) -> bool {
-        match op {
-            Op::Splat(a) => self.kernel.type_of(a).lanes == 1,
-            Op::Unary(..) | Op::Binary(..) | Op::Fma(..) | Op::Compare(..) | Op::Select(..) | Op::Bitcast(_) => true,
-            _ => matches!(op, Op::Constant(_) | Op::Argument(_) | Op::Convert(_) | Op::Widen(..) | Op::Narrow(..)),
-        }
-    }
-
     fn statement(&mut self, statement: Statement) {
         let kernel = self.kernel;
-        if !matches!(statement, Statement::Define(_, op) if self.keeps_to_its_lane(op)) {
+        if !matches!(statement, Statement::Define(_, op) if kernel.keeps_to_its_lane(op)) {
             self.text.extend(self.later_lanes.drain(..));
         }
         match statement {
@@ -156,8 +154,7 @@ impl Emitter<'_> {
                 }
                 self.text += &format!("end{number}:\n");
             }
-            // Other threads hide a GPU's latency.
-            Statement::Prefetch(_) => {}
+            Statement::Prefetch(access) => self.prefetch(access),
             Statement::Print(number) => self.print(number),
             Statement::Barrier => self.line("bar.sync 0".into()),
         }
@@ -195,7 +192,7 @@ impl Emitter<'_> {
                 Some(same) if sources == previous => same.clone(),
                 _ => self.operation(op, ty.scalar, &sources.iter().map(String::as_str).collect::<Vec<_>>()),
             };
-            if lane > 0 && self.keeps_to_its_lane(op) {
+            if lane > 0 && self.kernel.keeps_to_its_lane(op) {
                 self.later_lanes.resize(self.later_lanes.len().max(lane), String::new());
                 self.later_lanes[lane - 1] += &self.text.split_off(start);
             }

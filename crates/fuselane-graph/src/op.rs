@@ -285,8 +285,9 @@ impl Op {
     /// Whether it takes many instructions.
     pub fn is_costly(self) -> bool {
         use Op::*;
-        matches!(self, Exp | Exp2 | Expm1 | Log | Log1p | Pow | Sin | Cos | Tanh | Erf)
-            || matches!(self, Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish)
+        matches!(self, Exp | Exp2 | Expm1 | Log | Log2 | Log10 | Log1p | LogAddExp | Xlogy | Logit | Pow)
+            || matches!(self, Sin | Cos | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Tanh | Erf | Erfc | Ndtr)
+            || matches!(self, Lgamma | Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish | Elu | LogSigmoid)
     }
 
     /// Whether wrapping an integer operand into its type leaves the wrapped result as it is.

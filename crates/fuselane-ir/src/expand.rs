@@ -23,6 +23,8 @@ pub struct Features {
     pub gathers: bool,
     /// [`Op::Alternate`] and [`Op::Interleave`] cost nothing.
     pub free_shuffles: bool,
+    /// A branch for all lanes takes no more code than one for a single lane.
+    pub wide_branches: bool,
 }
 
 impl Features {
@@ -37,6 +39,7 @@ impl Features {
         narrow_masks: true,
         gathers: true,
         free_shuffles: true,
+        wide_branches: true,
     };
 }
 

@@ -203,6 +203,13 @@ pub enum Op {
 }
 
 impl Op {
+    /// Whether it is arithmetic on each lane alone.
+    pub(crate) fn is_lanewise(self) -> bool {
+        use Op::*;
+        matches!(self, Unary(..) | Binary(..) | Fma(..) | Compare(..) | Select(..) | Bitcast(_) | Convert(_))
+            || matches!(self, Constant(_) | Argument(_) | Widen(..) | Narrow(..))
+    }
+
     /// The same operation with its operands replaced.
     pub fn map(self, mut replace: impl FnMut(Value) -> Value) -> Self {
         match self {
@@ -257,7 +264,8 @@ pub struct Carried {
 /// The one form of control flow: a body that runs if `guard` holds, and again while `repeat` does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Region {
-    /// A uniform `Bool` from before the region.
+    /// A uniform `Bool` from before the region. If it is [`Op::Any`] of a mask, the body must leave alone the carried
+    /// values of the lanes where that does not hold.
     pub guard: Value,
     /// A uniform `Bool`, read at the end of the body before the carried values change. A branch has none.
     pub repeat: Option<Value>,
@@ -366,6 +374,11 @@ impl Kernel {
                 values
             }
         }
+    }
+
+    /// Whether each lane of the result depends only on that lane of the operands.
+    pub fn keeps_to_its_lane(&self, op: Op) -> bool {
+        if let Op::Splat(a) = op { self.type_of(a).lanes == 1 } else { op.is_lanewise() }
     }
 
     /// The operation behind each value; a carried value has none.

@@ -29,6 +29,7 @@ mod interpreter;
 mod kernel;
 mod passes;
 mod print;
+mod rolling;
 mod types;
 mod val;
 mod verify;

@@ -1,27 +1,61 @@
 //! Whole-kernel rewrites.
 
-use crate::{Builder, Carried, Features, Kernel, Op, Region, Statement, Value};
+use crate::{Builder, Carried, Features, Kernel, Op, Region, Statement, Type, Val, Value, rolling};
 
 /// The same kernel, with every operation that `features` lacks written out in ones that it has.
 pub fn legalize(kernel: &Kernel, features: Features) -> Kernel {
     let builder = Builder::limited_to(features);
     builder.reserve_shared(kernel.shared_bytes);
-    let mut renamed = vec![Value(0); kernel.types.len()];
-    for &statement in &kernel.body {
-        let rename = |value: Value| renamed[value.index()];
+    let mut copier = Copier { kernel, builder: &builder, renamed: vec![None; kernel.types.len()] };
+    let mut rest = &kernel.body[..];
+    while let [statement, later @ ..] = rest {
+        let after_branch = if features.wide_branches { None } else { rolling::roll(&mut copier, rest) };
+        rest = after_branch.unwrap_or_else(|| {
+            copier.copy(*statement, u16::MAX);
+            later
+        });
+    }
+    Kernel { argument_words: kernel.argument_words, ..builder.finish(&kernel.name, kernel.group_size) }.verified()
+}
+
+/// Writes a kernel's statements into another.
+pub(crate) struct Copier<'b> {
+    pub kernel: &'b Kernel,
+    pub builder: &'b Builder,
+    /// What each of the kernel's values has become.
+    renamed: Vec<Option<Val<'b>>>,
+}
+
+impl<'b> Copier<'b> {
+    pub fn known(&self, value: Value) -> Option<Val<'b>> {
+        self.renamed[value.index()]
+    }
+
+    pub fn val(&self, value: Value) -> Val<'b> {
+        self.known(value).expect("a value is defined before its use")
+    }
+
+    pub fn rename(&mut self, value: Value, copy: Val<'b>) {
+        self.renamed[value.index()] = Some(copy);
+    }
+
+    /// Values keep up to `most_lanes` of their lanes.
+    pub fn copy(&mut self, statement: Statement, most_lanes: u16) {
+        let (kernel, builder, val) = (self.kernel, self.builder, |value| self.val(value));
+        let (rename, type_of) = (
+            |value| val(value).value,
+            |value| Type { lanes: kernel.type_of(value).lanes.min(most_lanes), ..kernel.type_of(value) },
+        );
         match statement {
-            Statement::Define(value, op) => {
-                renamed[value.index()] = builder.define(op.map(rename), kernel.type_of(value)).value;
-            }
-            Statement::Store(access, value) => {
-                builder.store(access.map(|value| builder.val(rename(value))), builder.val(rename(value)));
-            }
-            Statement::Prefetch(access) => builder.prefetch(access.map(|value| builder.val(rename(value)))),
+            Statement::Define(value, Op::Splat(source)) if most_lanes == 1 => self.rename(value, val(source)),
+            Statement::Define(value, op) => self.rename(value, builder.define(op.map(rename), type_of(value))),
+            Statement::Store(access, value) => builder.store(access.map(val), val(value)),
+            Statement::Prefetch(access) => builder.prefetch(access.map(val)),
             Statement::Enter(region) => {
                 let Region { repeat, carried, .. } = &kernel.regions[region];
-                let types: Vec<_> = carried.iter().map(|carried| kernel.type_of(carried.variable)).collect();
+                let types: Vec<_> = carried.iter().map(|carried| type_of(carried.variable)).collect();
                 for (old, new) in carried.iter().zip(builder.open(repeat.is_some(), &types)) {
-                    renamed[old.variable.index()] = new.value;
+                    self.rename(old.variable, new);
                 }
             }
             Statement::Exit(region) => {
@@ -35,10 +69,9 @@ pub fn legalize(kernel: &Kernel, features: Features) -> Kernel {
                 builder.close(Region { guard, repeat, carried: carried.collect() });
             }
             Statement::Barrier => builder.barrier(),
-            Statement::Print(line) => builder.print(&kernel.lines[line].map(|value| builder.val(rename(value)))),
+            Statement::Print(line) => builder.print(&kernel.lines[line].map(val)),
         }
     }
-    Kernel { argument_words: kernel.argument_words, ..builder.finish(&kernel.name, kernel.group_size) }.verified()
 }
 
 /// Drops the definitions that no store or region depends on, and counts the arguments that remain.

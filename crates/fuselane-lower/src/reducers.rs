@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::element::{Element, Stored, working_type};
 use crate::evaluate::{Evaluation, Lanes};
-use crate::math::exp_of_negative;
+use crate::math::exp_beside_one;
 use crate::operations::apply;
 
 pub type Tuple<'b> = SmallVec<[Element<'b>; 2]>;
@@ -66,7 +66,7 @@ pub fn merge<'b>(
         Reducer::Exponentials => {
             let (x, y, dtype) = (x.value, y.value, x.dtype);
             // Equal infinities have no difference. A NaN goes on in the sum.
-            let (factor, rises) = (exp_of_negative(x.eq(y).select(x.like(0.0), -(x - y).abs())), x.lt(y));
+            let (factor, rises) = (exp_beside_one(x.eq(y).select(x.like(0.0), -(x - y).abs())), x.lt(y));
             let sum = rises.select(a[1].value, b[1].value).fma(factor, rises.select(b[1].value, a[1].value));
             smallvec![Element::new(dtype, rises.select(y, x)), Element::new(dtype, sum)]
         }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
+use fuselane::engine::is_rehearsing;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, ffi};
@@ -78,6 +79,13 @@ impl Fused {
         visit.call(&self.function)?;
         self.scopes.try_borrow().map_or(Ok(()), |scopes| scopes.iter().try_for_each(|scope| scope.traverse(&visit)))
     }
+}
+
+/// Calls `work`, in which fused functions are traced and compiled, but run nothing. Their results hold anything.
+#[pyfunction]
+pub fn rehearse(work: &Bound<'_, PyAny>) -> PyResult<()> {
+    // Queued steps would run later.
+    if crate::queue::is_open() { Ok(()) } else { fuselane::engine::rehearse(|| work.call0().map(drop)) }
 }
 
 /// Puts a special method where tools that read a class find it. The interpreter goes on calling the native one.
@@ -208,7 +216,11 @@ impl Fused {
                 dynamo => is_observed = dynamo.is_some() || torch.is_observed(py, true)?,
             }
         }
-        if is_observed {
+        // The library must not get to see the arrays of a rehearsal, which hold anything.
+        let strict = self.strict || is_rehearsing();
+        if is_observed && is_rehearsing() {
+            return Ok(py.None().into_bound(py));
+        } else if is_observed {
             crate::queue::drain(py)?;
             let (keywords, out) = self.split_out(keywords)?;
             let result = crate::operand::outside(|| self.function.bind(py).call(arguments, keywords.as_ref()))?;
@@ -221,7 +233,7 @@ impl Fused {
         let (keywords, out) = self.split_out(keywords)?;
         let function = self.function.bind(py);
         record::record(
-            Call { function, arguments, keywords, out, objects: &objects, passed, strict: self.strict, report },
+            Call { function, arguments, keywords, out, objects: &objects, passed, strict, report },
             &scope,
             &fetched,
             &signature,

@@ -38,7 +38,7 @@ mod _native {
     #[pymodule_export]
     use crate::dispatch::call;
     #[pymodule_export]
-    use crate::fused::{Fused, show_method};
+    use crate::fused::{Fused, rehearse, show_method};
     #[pymodule_export]
     use crate::indexing::{indexed, peek, proxy, repeated_dims};
     #[pymodule_export]

@@ -54,6 +54,7 @@ impl Isa {
             narrow_bf16: is_avx512,
             wide_integers: is_avx512,
             wide_products: false,
+            wide_branches: true,
             worker_swaps: false,
             narrow_masks: is_avx512,
             gathers: false,

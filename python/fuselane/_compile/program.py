@@ -19,6 +19,7 @@ from . import products, rewriting
 from .nodes import apply, is_random, is_view, name_of, tensors_of, traffic_of, writes
 from .refusals import refusals
 from .regions import Region, Scheduler
+from .rehearsal import rehearse
 
 aten = torch.ops.aten
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -97,6 +98,7 @@ class _Writer:
         arguments = self.graph.placeholder("arguments")
         for place, node in enumerate(module.graph.find_nodes(op="placeholder")):
             self.values[node] = self.graph.call_function(operator.getitem, (arguments, place))
+            self.values[node].meta["place"] = place
         self.graph.call_method("clear", (arguments,))
 
     def value(self, node: Node) -> Node:
@@ -124,12 +126,15 @@ class _Writer:
 
     def region(self, region: Region) -> None:
         arguments, seed = [*map(self.value, region.inputs)], None
+        for argument, node in zip(arguments, region.inputs, strict=True):
+            argument.meta["val"] = node.meta["val"]
         if drawing := [node for node in region.members if is_random(node)]:
             device = tensors_of(drawing[0])[0].device
             if device not in self.seeds:
                 self.seeds[device] = self.graph.call_function(torch.randint, (2**63 - 1, (0,)), {"device": device})
             seed, self.draws = self.draws, self.draws + 1
             self.seeds[device].update_arg(1, (self.draws,))
+            self.seeds[device].meta["val"] = torch.empty(self.draws, dtype=torch.int64, device=device)
             arguments.append(self.seeds[device])
         results = self.graph.call_function(_Kernels(Body(region, seed), False, False, False), tuple(arguments))
         steps = (node for node in region.members if not is_view(node) and node.target is not operator.getitem)
@@ -157,7 +162,13 @@ class Program:
             elif step.op != "placeholder":
                 writer.operation(step, refused[step])
         self.module = GraphModule(module, writer.graph)
-        self.run, self._boxed_call = self.module.forward, True
+        is_for_gpu = any(tensor.is_cuda for node in module.graph.nodes for tensor in tensors_of(node))
+        self.run, self._boxed_call = self._first_run if is_for_gpu else self.module.forward, True
+
+    def _first_run(self, arguments: list[Any]) -> Any:
+        self.run = self.module.forward
+        rehearse(self.module.graph, arguments)
+        return self.run(arguments)
 
     def __call__(self, arguments: list[Any]) -> Any:
         # A dispatch mode would have the regions run unfused. torch itself sets one for a graph's first call.

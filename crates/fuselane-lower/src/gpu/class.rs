@@ -26,6 +26,8 @@ pub(super) struct Reach {
     pub is_aligned: bool,
     /// It passes through shared memory, to be read along one dimension and used along another.
     pub is_transposed: bool,
+    /// Each thread asks the cache for elements that later work will read.
+    pub is_prefetched: bool,
     /// It moves together with its neighbours in memory, which are operands too.
     pub field: Option<Field>,
 }
@@ -118,6 +120,10 @@ pub enum Word {
     Length,
     /// The positions in a chunk of it.
     Chunk,
+    /// The positions from a read to the one that it asks the cache for.
+    Lead,
+    /// The number of positions that have one so far ahead.
+    Led,
     /// The elements from a partial result of one chunk to that of the next.
     ChunkStride(usize),
     /// The size of a dimension.

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use fuselane_graph::{DType, Formula};
+use fuselane_graph::{DType, Formula, Kind};
 use fuselane_ir::{Access, Builder, Field, Pattern, Scalar, Type, Val};
 
 use super::class::{Class, Stride, Word};
-use crate::element::{Element, Stored, cell};
+use crate::element::{Element, Stored, cell, doubled};
 use crate::evaluate::Lanes;
 
 pub struct Indexer<'b> {
@@ -168,8 +168,18 @@ impl<'b> Position<'_, 'b> {
             .take(EARLY_READS)
         {
             self.fetched[read] = Some(self.read(read));
+            if self.indexer.class.operands[read].is_prefetched && self.lanes > 1 {
+                self.prefetch(self.access(read), self.indexer.types[read]);
+            }
         }
         self
+    }
+
+    /// It stays within the array: an address that is not mapped costs far more than the hint saves.
+    fn prefetch(&self, access: Access<Val<'b>>, dtype: DType) {
+        let [lead, led] = [Word::Lead, Word::Led].map(|word| self.indexer.word(word));
+        let access = Access { index: access.index + lead, mask: Some(access.index.lt(led)), ..access };
+        self.indexer.builder.prefetch(if dtype.kind() == Kind::Complex { doubled(access) } else { access });
     }
 }
 

@@ -32,6 +32,8 @@ const LONGEST_RUN: usize = 16;
 const THREAD_SHARE: usize = 16;
 /// The elements of a row that a thread keeps in registers.
 const MOST_KEPT: usize = 40;
+const MOST_PREFETCHED: usize = 2;
+const LEADS_IN_CACHE: usize = 16;
 
 /// A stage, ready for launching.
 #[derive(Clone, Debug)]
@@ -42,6 +44,18 @@ pub struct Launch {
     pub groups: usize,
     domain: Domain,
     radices: Shape,
+    lead: usize,
+}
+
+/// Marks the reads that go through memory in order, in whole vectors. Many of them keep it busy by themselves.
+fn prefetch(class: &mut Class, domain: &Domain) {
+    let is_in_order =
+        |walk: &&Walk| domain.step(walk, 0..domain.rank()) == Some(walk.unit()) && walk.indexed.is_empty();
+    let reads = &domain.operands[..domain.reads];
+    let pays = class.is_packed && reads.iter().filter(is_in_order).count() <= MOST_PREFETCHED;
+    for (reach, walk) in class.operands.iter_mut().zip(reads) {
+        reach.is_prefetched = pays && reach.is_aligned && reach.field.is_none() && is_in_order(&walk);
+    }
 }
 
 fn goes_along(domain: &Domain) -> bool {
@@ -149,7 +163,7 @@ impl Launch {
         let groups =
             radices.iter().product::<usize>().div_ceil(if schedule == Schedule::Flat { lanes * GROUP } else { 1 });
         let needs_wide_index = needs_wide_index(&domain);
-        let class = Class {
+        let mut class = Class {
             schedule,
             rank: last + 1,
             operands,
@@ -158,7 +172,11 @@ impl Launch {
             is_packed,
             has_whole_rows,
         };
-        Self { class, groups, domain, radices }
+        // Threads that compute for long have too few reads under way.
+        if schedule == Schedule::Flat && costly_steps(&stage.formula) > 0 {
+            prefetch(&mut class, &domain);
+        }
+        Self { class, groups, domain, radices, lead: 0 }
     }
 
     /// The order of combining follows from the shape and the types, and never from the alignment.
@@ -195,7 +213,7 @@ impl Launch {
         let rows = Rows { kept, is_along, threads: threads as u32, visits, is_one_run, is_partial };
         let reach =
             |(walk, &alignment): (&Walk, &usize)| reach(walk, alignment, lanes, is_packed.then_some(run), false);
-        let class = Class {
+        let mut class = Class {
             schedule: Schedule::Rows(rows),
             rank: domain.rank(),
             operands: domain.operands.iter().zip(alignments).map(reach).collect(),
@@ -204,10 +222,14 @@ impl Launch {
             is_packed,
             has_whole_rows: is_packed,
         };
+        // Few of the groups that keep much in registers run at once, and they have too few reads under way.
+        if is_along && (accumulates || (visits.is_some() && threads == MOST_ROW_THREADS)) {
+            prefetch(&mut class, domain);
+        }
         let blocks = count.div_ceil(class.group_size() as usize / threads * if is_along { 1 } else { lanes });
         let chunks = domain.length().div_ceil(length);
         let radices = domain.extents.iter().copied().chain([if is_along { chunks } else { blocks }]).collect();
-        Self { class, groups: blocks * chunks, domain: domain.clone(), radices }
+        Self { class, groups: blocks * chunks, domain: domain.clone(), radices, lead: 0 }
     }
 
     /// A team takes a vector of columns. Only its size bears on the order of combining.
@@ -231,7 +253,19 @@ impl Launch {
             has_whole_rows: true,
         };
         let threads = radices[..domain.kept].iter().product::<usize>() / lanes * members as usize;
-        Self { class, groups: threads.div_ceil(GROUP), domain: domain.clone(), radices }
+        Self { class, groups: threads.div_ceil(GROUP), domain: domain.clone(), radices, lead: 0 }
+    }
+
+    /// For a GPU whose last cache has `cache_bytes`. Prefetches lead by about what all its threads read at once.
+    pub fn leading(self, stage: &Stage, cache_bytes: usize) -> Self {
+        let reads = self.class.operands.iter().zip(&self.domain.operands).filter(|(reach, _)| reach.is_prefetched);
+        let bytes: usize = reads.map(|(_, walk)| walk.size()).sum();
+        let lead = match stage.formula.accumulated.is_empty() {
+            true => (cache_bytes / LEADS_IN_CACHE / bytes.max(1)).next_multiple_of(GROUP),
+            // A group takes its rows in turn.
+            false => self.domain.length(),
+        };
+        Self { lead: lead.min(self.domain.count()), ..self }
     }
 
     /// The value of a word that the domain determines, and otherwise 0.
@@ -244,6 +278,8 @@ impl Launch {
             Word::Count => domain.rows() as u64,
             Word::Length => domain.length() as u64,
             Word::Chunk => chunk_length(domain) as u64,
+            Word::Lead => self.lead as u64,
+            Word::Led => (domain.count() - self.lead) as u64,
             Word::ChunkStride(operand) => {
                 (domain.operands[operand].chunk_stride / domain.operands[operand].unit()) as u64
             }
@@ -319,6 +355,7 @@ fn reach(walk: &Walk, alignment: usize, lanes: usize, run: Option<usize>, is_den
         is_dense,
         is_aligned,
         is_transposed: false,
+        is_prefetched: false,
         field: None,
     }
 }

@@ -96,6 +96,12 @@ pub fn exp_of_negative(x: Val<'_>) -> Val<'_> {
     reduced.significand().scale(reduced.whole)
 }
 
+/// `exp`, for an `x` that is not above zero and a result that is added to 1 or more. It never underflows.
+pub fn exp_beside_one(x: Val<'_>) -> Val<'_> {
+    let reduced = Reduced::new(x.max(-ordinary(x)));
+    reduced.significand() * reduced.power_of_two()
+}
+
 pub fn exp2(x: Val<'_>) -> Val<'_> {
     let x = x.max(lowest(x) * LOG2_E).min(highest(x) * LOG2_E);
     let rest = x - x.round();

@@ -20,7 +20,7 @@ pub use activation::*;
 pub use binary::{copysign, frexp_whole, has_sign, hypot, ldexp};
 pub use division::{floor_divide, fmod, remainder};
 pub use error_function::{erf, erfc, gelu, ndtr};
-pub use exponential::{exp, exp_of_negative, exp2, expm1, sinh_cosh, tanh};
+pub use exponential::{exp, exp_beside_one, exp2, expm1, sinh_cosh, tanh};
 pub use gamma::{digamma, lgamma, trigamma};
 pub use inverse_trigonometry::{acos, asin, atan, atan2};
 pub use logarithm::{log, log1p, log2, log10, logaddexp, logit};

@@ -10,6 +10,7 @@ use fuselane_lower::{Stage, Walk};
 use smallvec::SmallVec;
 
 use super::cache::KernelCache;
+use super::gpu_loading::Module;
 use super::kernel::{Scalars, address};
 use super::threads::with_ieee_arithmetic;
 use crate::{Backend, Error, Result};
@@ -23,22 +24,29 @@ pub type Compiled = (Code, Words);
 static KERNELS: KernelCache<Key, Compiled> = KernelCache::new(1024);
 
 pub enum Code {
-    Loaded(fuselane_cuda::Function),
-    Simulated(Interpreter),
+    Real(Arc<Module>),
+    Simulated(Box<Interpreter>),
 }
 
 impl Code {
     pub fn new(kernel: &Kernel, backend: Backend) -> Result<Self> {
         let architecture = architecture_of(backend)?;
         Ok(match backend {
-            Backend::Cuda(ordinal) => Self::Loaded(
-                Device::get(ordinal.into())?.load(&fuselane_cuda::emit(kernel, architecture), &kernel.name)?,
-            ),
-            _ => Self::Simulated(Interpreter::new(legalize(
+            Backend::Cuda(ordinal) => Self::Real(Module::new(
+                Device::get(ordinal.into())?,
+                fuselane_cuda::emit(kernel, architecture),
+                kernel.name.clone(),
+            )),
+            _ => Self::Simulated(Box::new(Interpreter::new(legalize(
                 kernel,
                 Features { worker_swaps: false, ..architecture.features() },
-            ))),
+            )))),
         })
+    }
+
+    /// Waits for the driver's compiler.
+    pub fn load(&self) -> Result<()> {
+        if let Self::Real(module) = self { module.function().map(drop) } else { Ok(()) }
     }
 
     /// # Safety
@@ -48,7 +56,7 @@ impl Code {
         // SAFETY: the caller vouches for the words.
         unsafe {
             match self {
-                Self::Loaded(function) => function.launch(groups, group_size, words, stream)?,
+                Self::Real(module) => module.function()?.launch(groups, group_size, words, stream)?,
                 Self::Simulated(interpreter) => with_ieee_arithmetic(|| interpreter.run(words, groups)),
             }
         }
@@ -138,10 +146,12 @@ impl GpuLaunch {
         if let Some(variant) = slot.get() {
             return Ok(variant);
         }
+        let cache_bytes =
+            if let Backend::Cuda(ordinal) = self.backend { Device::get(ordinal.into())?.cache_bytes() } else { 0 };
         let launch = |stage: &Stage| {
             let alignments: Vec<usize> =
                 stage.domain.operands.iter().map(if is_usual { usual_alignment } else { Walk::size }).collect();
-            Launch::new(stage, &alignments, self.stages.len() == 1)
+            Launch::new(stage, &alignments, self.stages.len() == 1).leading(stage, cache_bytes)
         };
         let launches: Vec<Launch> = self.stages.iter().map(launch).collect();
         let groups_before = |piece: usize| launches[..piece].iter().map(|launch| launch.groups).sum::<usize>();

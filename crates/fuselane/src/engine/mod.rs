@@ -8,6 +8,7 @@ mod cache;
 mod cpu;
 mod faults;
 mod gpu;
+mod gpu_loading;
 mod gpu_sorting;
 mod gpu_table;
 #[cfg(target_arch = "x86_64")]
@@ -30,6 +31,7 @@ pub use batch::Batch;
 pub use cpu::{LEAST_SHARED_NANOS, warm_up};
 pub(crate) use faults::raise_gpu_faults;
 pub use fuselane_cuda::Stream;
+pub use gpu_loading::{is_rehearsing, rehearse};
 pub use memory::overlaps;
 pub use program::{Context, Placement, Program};
 pub use report::KernelReport;

@@ -12,6 +12,8 @@ use fuselane_lower::FaultRecord;
 use smallvec::SmallVec;
 
 use super::faults;
+use super::gpu::Variant;
+use super::gpu_loading::is_rehearsing;
 use super::kernel::{Kernel, Launch, Scalars};
 use super::memory::{WORTH_HUGE_PAGES, advise_huge_pages};
 use super::overlap::{Detour, Hazard, hazards};
@@ -183,6 +185,9 @@ impl Program {
     /// word for each scalar of the graph, and `context.scratch` is as its documentation says.
     #[inline]
     pub unsafe fn run(&self, arrays: &[usize], scalars: &[u64], context: &Context<'_>) -> Result<()> {
+        if is_rehearsing() {
+            return self.prepare(&self.with_temporaries(arrays, context.scratch.unwrap_or(0)).collect::<Vec<_>>());
+        }
         faults::raise_gpu_faults()?;
         self.large_outputs.iter().for_each(|&(array, bytes)| advise_huge_pages(arrays[array], bytes, context.executor));
         if self.temporary_bytes >= WORTH_HUGE_PAGES && !matches!(self.backend, Backend::Cuda(_)) {
@@ -209,6 +214,16 @@ impl Program {
         self.kernels.iter().flat_map(|kernel| &kernel.launches)
     }
 
+    /// What its launches on a GPU become for arrays at these addresses.
+    fn variants(&self, arrays: &[usize]) -> impl Iterator<Item = Result<&Variant>> {
+        self.launches()
+            .filter_map(|launch| if let Launch::Gpu(launch) = launch { Some(launch.prepare(arrays)) } else { None })
+    }
+
+    fn prepare(&self, arrays: &[usize]) -> Result<()> {
+        self.variants(arrays).try_for_each(|variant| variant.map(drop))
+    }
+
     /// The addresses of the arrays, and after them those of the temporaries.
     pub(super) fn with_temporaries(&self, arrays: &[usize], scratch: usize) -> impl Iterator<Item = usize> {
         arrays.iter().copied().chain(self.temporaries.iter().map(move |offset| scratch + offset))
@@ -225,12 +240,9 @@ impl Program {
             None => arrays,
         };
         // No launch may write before the later ones are known to be in order.
-        if !Backend::CPUS.contains(&self.backend) {
-            for launch in self.launches().skip(1) {
-                if let Launch::Gpu(launch) = launch {
-                    launch.prepare(arrays)?;
-                }
-            }
+        if !Backend::CPUS.contains(&self.backend) && self.launches().nth(1).is_some() {
+            self.prepare(arrays)?;
+            self.variants(arrays).try_for_each(|variant| variant?.code.0.load())?;
         }
         let run = |kernels: &[Kernel], fault_record: usize| {
             for kernel in kernels {
