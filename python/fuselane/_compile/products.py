@@ -128,5 +128,7 @@ def put_channels_last(graph: Graph) -> None:
             is_image or name_of(node) in ("convolution_backward", "getitem")
         ):
             images.add(node)
+    for node in images:
+        node.meta["is_channels_last"] = True
     for node in changed.intersection(visible):
         output.replace_input_with(node, _in_format(node, node.next, torch.contiguous_format))

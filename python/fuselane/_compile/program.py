@@ -127,7 +127,7 @@ class _Writer:
     def region(self, region: Region) -> None:
         arguments, seed = [*map(self.value, region.inputs)], None
         for argument, node in zip(arguments, region.inputs, strict=True):
-            argument.meta["val"] = node.meta["val"]
+            argument.meta.update(val=node.meta["val"], is_channels_last=node.meta.get("is_channels_last"))
         if drawing := [node for node in region.members if is_random(node)]:
             device = tensors_of(drawing[0])[0].device
             if device not in self.seeds:
