@@ -235,3 +235,20 @@ def test_new_sizes_compile_nothing():
     with counting() as grown:
         function(torch.randn(70, 64), below(70, 90), below(70, 90))
     assert grown["compiles"] == 0
+
+
+def test_a_repeated_lookup_is_one_gather_until_its_operands_change(backend):
+    def lookups(table, index):
+        first, second = table[index], table[index]
+        first += 1
+        table *= 2
+        third = table[index]
+        index += 1
+        return first, second, third, table[index] * table[index]
+
+    table, index = torch.arange(9.0), torch.tensor([4, 0, 4, -2])
+    for ours, expected in zip(
+        backend.run(lookups, table.clone(), index.clone()), lookups(table.clone(), index.clone()), strict=True
+    ):
+        assert ours.tolist() == expected.tolist()
+    assert fl.fuse(lambda table, index: table[index] * table[index]).explain(table, index).graph.count("gather") == 1

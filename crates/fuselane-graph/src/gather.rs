@@ -122,12 +122,17 @@ impl Graph {
     ) -> Result<NodeId, Error> {
         let shape = self[source].shape.clone();
         let first = dimension(dim, shape.len())?;
+        let key = (self.unviewed(source), first, indices.to_vec(), wraps);
+        if let Some(&known) = self.taken.get(&key) {
+            return Ok(known);
+        }
         let (index, wraps) = self.flat_index(&shape, first, indices, wraps)?;
         let (before, after) = (&shape[..first], &shape[first + indices.len()..]);
         let flat = [before, &[shape[first..first + indices.len()].iter().product()], after].concat();
         let (source, placed) = (self.reshape(source, &flat)?, self.along(index, flat.len(), first)?);
         let taken = self.gather(source, first as isize, placed, wraps)?;
-        self.reshape(taken, &[before, &self[index].shape, after].concat())
+        let taken = self.reshape(taken, &[before, &self[index].shape, after].concat())?;
+        Ok(*self.taken.entry(key).or_insert(taken))
     }
 
     /// One index for those of several dimensions from `first` on, and whether it wraps.

@@ -141,6 +141,9 @@ impl Binding {
     }
 }
 
+/// A view of a node, the first dimension that is indexed, the indices, and whether they wrap.
+type Lookup = ((NodeId, View), usize, Vec<NodeId>, bool);
+
 /// Array expressions over inputs and scalars. Graphs with equal [`nodes`](Self::nodes) share their kernels.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
@@ -150,6 +153,8 @@ pub struct Graph {
     bindings: Vec<Binding>,
     /// The indices that are grouped already.
     pub(crate) grouped: Vec<Grouped>,
+    /// The results of [`take`](Self::take), by its arguments. Equal arithmetic is shared later, but not equal reads.
+    pub(crate) taken: rustc_hash::FxHashMap<Lookup, NodeId>,
     /// The inputs that are prepared segments.
     pub(crate) declared: Vec<(NodeId, Grouping)>,
     /// Nodes that are stored before all else is computed.

@@ -66,9 +66,8 @@ fn round_to_odd(x: Val<'_>) -> Val<'_> {
 /// Truncates toward zero. Values beyond the range give its ends, and NaN gives 0.
 fn saturate(x: Val<'_>, to: Scalar) -> Val<'_> {
     let lowest = i64::MIN >> (64 - to.bits());
-    let in_range = x.abs().lt(-(lowest as f64)).select(x.convert(to), 0);
-    let bounded_below = x.le(lowest).select(in_range.like(lowest), in_range);
-    x.ge(-(lowest as f64)).select(in_range.like(!lowest), bounded_below)
+    let end = || x.gt(0.0).select(x.number(!lowest, to), x.lt(0.0).select(x.number(lowest, to), 0));
+    (!x.abs().lt(-(lowest as f64))).rarely(end, x.convert(to))
 }
 
 fn saturate_unsigned(x: Val<'_>, to: Scalar) -> Val<'_> {
