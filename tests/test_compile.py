@@ -276,6 +276,21 @@ def test_a_training_step_can_be_captured(gpu):
     assert_close(gradients, step(plain), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_attention_stays_whole_under_a_mask_with_gaps(device, is_transposed):
+    def attend(q, k, v):
+        places = torch.arange(24, device=q.device)
+        mask = (places[:, None] <= places).t() if is_transposed else (places[:, None] >= 0).expand(2, 1, 24, 24)
+        return F.scaled_dot_product_attention(q, k, v, mask), F.scaled_dot_product_attention(k, q, v, attn_mask=mask)
+
+    arguments = [torch.randn(2, 3, 24, 16, device=device, requires_grad=True) for _ in range(3)]
+    sides = [torch.stack(forward(*arguments)) for forward in (compiled(attend), attend)]
+    assert_close(
+        *([side, *torch.autograd.grad(side.square().sum(), arguments)] for side in sides), rtol=1e-3, atol=1e-3
+    )
+    assert "`bmm`" not in {found.operation for found in fl.explain(attend, *arguments).breaks}
+
+
 def test_a_rehearsal_compiles_and_touches_nothing(device):
     function, x = fl.fuse(lambda x, i: x.add_(x[i].sum(0).tanh())), torch.ones(6, 5, device=device)
     _native.rehearse(lambda: function(x, torch.full((3,), 99, device=device)))

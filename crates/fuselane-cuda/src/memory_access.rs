@@ -35,10 +35,6 @@ impl Emitter<'_> {
         self.compute("add.s64", Scalar::I64, &[&scratch, &address])
     }
 
-    fn guard(&self, access: Access, lane: usize) -> String {
-        access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, lane)))
-    }
-
     fn transfers(&mut self, access: Access, lanes: usize) -> Vec<Transfer> {
         let size = access.cell.size();
         let has_one_mask = access.mask.is_none_or(|mask| self.kernel.type_of(mask).lanes == 1);
@@ -63,7 +59,7 @@ impl Emitter<'_> {
                 }
                 _ => format!("[{first}+{}]", first_lane * size),
             };
-            let guard = self.guard(access, place);
+            let guard = access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, place)));
             Transfer { first_lane, lanes: step, guard, suffix: format!("{space}{count}.{ty}"), address, lanes_per_word }
         };
         (0..lanes).step_by(step).map(transfer).collect()
@@ -94,7 +90,7 @@ impl Emitter<'_> {
 
     pub(crate) fn prefetch(&mut self, access: Access) {
         let address = self.element_address(access, 0);
-        self.line(format!("{}prefetch.global.L2 [{address}]", self.guard(access, 0)));
+        self.line(format!("prefetch.global.L2 [{address}]"));
     }
 
     pub(crate) fn store(&mut self, access: Access, value: Value) {

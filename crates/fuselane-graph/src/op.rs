@@ -287,7 +287,8 @@ impl Op {
         use Op::*;
         matches!(self, Exp | Exp2 | Expm1 | Log | Log2 | Log10 | Log1p | LogAddExp | Xlogy | Logit | Pow)
             || matches!(self, Sin | Cos | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Tanh | Erf | Erfc | Ndtr)
-            || matches!(self, Lgamma | Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish | Elu | LogSigmoid)
+            || matches!(self, Lgamma | Remainder | Fmod | Sigmoid | Silu | Gelu | GeluTanh | Softplus | Mish | Elu)
+            || self == LogSigmoid
     }
 
     /// Whether wrapping an integer operand into its type leaves the wrapped result as it is.

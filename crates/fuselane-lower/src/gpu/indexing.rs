@@ -178,7 +178,7 @@ impl<'b> Position<'_, 'b> {
     /// It stays within the array: an address that is not mapped costs far more than the hint saves.
     fn prefetch(&self, access: Access<Val<'b>>, dtype: DType) {
         let [lead, led] = [Word::Lead, Word::Led].map(|word| self.indexer.word(word));
-        let access = Access { index: access.index + lead, mask: Some(access.index.lt(led)), ..access };
+        let access = Access { index: access.index + access.index.lt(led).select(lead, 0), mask: None, ..access };
         self.indexer.builder.prefetch(if dtype.kind() == Kind::Complex { doubled(access) } else { access });
     }
 }

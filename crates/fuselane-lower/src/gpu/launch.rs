@@ -222,8 +222,8 @@ impl Launch {
             is_packed,
             has_whole_rows: is_packed,
         };
-        // Few of the groups that keep much in registers run at once, and they have too few reads under way.
-        if is_along && (accumulates || (visits.is_some() && threads == MOST_ROW_THREADS)) {
+        // Groups that take their rows in turn would wait for each.
+        if is_along && accumulates {
             prefetch(&mut class, domain);
         }
         let blocks = count.div_ceil(class.group_size() as usize / threads * if is_along { 1 } else { lanes });
