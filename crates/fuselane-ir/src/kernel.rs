@@ -204,7 +204,7 @@ pub enum Op {
 
 impl Op {
     /// Whether it is arithmetic on each lane alone.
-    pub(crate) fn is_lanewise(self) -> bool {
+    pub fn is_lanewise(self) -> bool {
         use Op::*;
         matches!(self, Unary(..) | Binary(..) | Fma(..) | Compare(..) | Select(..) | Bitcast(_) | Convert(_))
             || matches!(self, Constant(_) | Argument(_) | Widen(..) | Narrow(..))

@@ -247,7 +247,7 @@ impl Selector<'_> {
     /// Overwrites an operand that dies here if there is one, and leaves a constant in the last place.
     fn fma(&mut self, width: Width, a: Value, b: Value, c: Value) -> Parts {
         let is_constant = |value| self.constant_bits(value).is_some();
-        let dies = |value: Value| self.last_reads[value.index()] == self.position && !is_constant(value);
+        let dies = |value: Value| self.facts[value.index()].last_read == self.position && !is_constant(value);
         let (a, b) = if is_constant(a) || (dies(b) && !dies(a)) { (b, a) } else { (a, b) };
         let (opcodes, order) = if dies(c) {
             (op::FMA_231, [c, a, b])

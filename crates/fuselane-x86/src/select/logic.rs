@@ -23,7 +23,7 @@ impl Selector<'_> {
         };
         let (depth, mut inputs) = (1..=MOST_DEPTH).rev().filter(|_| self.is_avx512()).find_map(attempt)?;
         // The first is overwritten, and only the last can come straight from the constant pool.
-        inputs.sort_by_key(|&input| (self.constant_bits(input).is_some(), self.last_reads[input.index()]));
+        inputs.sort_by_key(|&input| (self.constant_bits(input).is_some(), self.facts[input.index()].last_read));
         let table = self.table_of(binary, [a, b], depth, &mut inputs)?;
         Some(self.each([0, 1, 2].map(|k| self.parts(inputs[k])), |this, [first, second, third]| {
             this.update(TERNARY, Zmm, first, &[Read(second, Zmm), ReadAnywhere(third, Zmm), Imm8(table)], None)
@@ -42,7 +42,7 @@ impl Selector<'_> {
 
     /// `None` if that makes more than three inputs.
     fn operand_table(&self, value: Value, depth: usize, inputs: &mut Inputs) -> Option<u8> {
-        match self.definitions[value.index()].filter(|_| depth > 0 && self.readers[value.index()] == 1) {
+        match self.definitions[value.index()].filter(|_| depth > 0 && self.facts[value.index()].readers == 1) {
             Some(Op::Binary(binary @ (Binary::And | Binary::Or | Binary::Xor), a, b)) => {
                 self.table_of(binary, [a, b], depth - 1, inputs)
             }

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod clock;
 mod convert;
+mod facts;
 mod logic;
 mod memory;
 mod narrow;
@@ -38,10 +39,7 @@ struct Selector<'k> {
     kernel: &'k Kernel,
     isa: Isa,
     definitions: Vec<Option<Op>>,
-    /// The position of each value's last reader.
-    last_reads: Vec<usize>,
-    /// The number of each value's readers.
-    readers: Vec<u32>,
+    facts: Vec<facts::Facts>,
     position: usize,
     function: Function,
     values: Vec<(Parts, Width)>,
@@ -54,19 +52,11 @@ struct Selector<'k> {
 }
 
 pub fn select(kernel: &Kernel, isa: Isa) -> Result<Function, Error> {
-    let (mut last_reads, mut readers) = (vec![0; kernel.types.len()], vec![0; kernel.types.len()]);
-    for (position, &statement) in kernel.body.iter().enumerate() {
-        for value in kernel.reads(statement) {
-            last_reads[value.index()] = position;
-            readers[value.index()] += 1;
-        }
-    }
     let mut selector = Selector {
         kernel,
         isa,
         definitions: kernel.definitions(),
-        last_reads,
-        readers,
+        facts: facts::facts(kernel),
         position: 0,
         function: Function { scratch_bytes: kernel.shared_bytes, ..Function::default() },
         values: vec![(Parts::new(), Width::Single); kernel.types.len()],
@@ -96,7 +86,8 @@ impl Selector<'_> {
                 self.values[value.index()] = if ty.lanes == 1 {
                     (self.uniform(op, ty.scalar)?, Width::of(ty.scalar))
                 } else if ty.lanes.is_multiple_of(self.isa.register_lanes()) {
-                    self.lanes(op, ty)?
+                    let (parts, width) = self.lanes(op, ty)?;
+                    (if self.facts[value.index()].is_even { Parts::from_elem(parts[0], parts.len()) } else { parts }, width)
                 } else {
                     return None;
                 };

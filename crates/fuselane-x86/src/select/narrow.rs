@@ -115,7 +115,10 @@ impl Selector<'_> {
                 let (a, b) = (of(a), of(b));
                 Fit { signed: a.signed && b.signed, unsigned: a.unsigned && b.unsigned }
             }
-            _ => Fit { signed: self.before_extension(value, cell).is_some(), unsigned: false },
+            _ if self.before_extension(value, cell).is_some() => Fit { signed: true, unsigned: false },
+            Some(Op::Binary(Binary::ShiftRightSigned, a, _)) => of(a),
+            Some(Op::Binary(Binary::ShiftRight, a, _)) => Fit { signed: false, unsigned: of(a).unsigned },
+            _ => none,
         }
     }
 
@@ -155,7 +158,7 @@ impl Selector<'_> {
             Op::Constant(bits) => {
                 Parts::from_elem(self.splat_constant((bits & low_bits) * (0xffff_ffff / low_bits), wide), count)
             }
-            Op::Argument(_) | Op::Load(Access { pattern: Pattern::Broadcast, .. }) => Parts::from_elem(
+            _ if self.facts[value.index()].is_even => Parts::from_elem(
                 self.emit(self.narrow_code(BROADCAST, cell), full, &[Read(self.parts(value)[0], View::Xmm)]),
                 count,
             ),
@@ -174,6 +177,9 @@ impl Selector<'_> {
                     Binary::And | Binary::Or | Binary::Xor => return Some(self.bitwise(binary, operands)),
                     Binary::Mul if cell == Cell::U8 => {
                         return Some(self.each(operands, |this, [a, b]| this.multiply_bytes(a, b)));
+                    }
+                    Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned => {
+                        return self.narrow_shift(binary, self.fit(a, cell, 4), cell, operands);
                     }
                     Binary::Add => ADD,
                     Binary::Sub => SUB,
@@ -199,6 +205,32 @@ impl Selector<'_> {
             .find(|row| row.0 == binary)
             .map_or(op::XOR, |row| row.1);
         self.each(operands, |this, [a, b]| this.two(opcodes, Width::Single, a, b))
+    }
+
+    /// For AVX-512, which shifts each word by its own amount. Bytes take their turns in words.
+    fn narrow_shift(&mut self, shift: Binary, fit: Fit, cell: Cell, operands: [Parts; 2]) -> Option<Parts> {
+        let code = match shift {
+            _ if !self.is_avx512() => return None,
+            Binary::ShiftLeft => EVEX_Vpsllvw_zmm_k1z_zmm_zmmm512,
+            _ if fit.unsigned => EVEX_Vpsrlvw_zmm_k1z_zmm_zmmm512,
+            Binary::ShiftRightSigned if fit.signed => EVEX_Vpsravw_zmm_k1z_zmm_zmmm512,
+            _ => return None,
+        };
+        let (zmm, wide) = (View::Zmm, Width::Single);
+        let shifted = |this: &mut Self, a, b| this.emit(code, zmm, &[Read(a, zmm), ReadAnywhere(b, zmm)]);
+        let moved = |this: &mut Self, code, a| this.emit(code, zmm, &[Read(a, zmm), Imm8(8)]);
+        let [up, down] = [EVEX_Vpsllw_zmm_k1z_zmmm512_imm8, EVEX_Vpsrlw_zmm_k1z_zmmm512_imm8];
+        Some(self.each(operands, |this, [a, b]| {
+            if cell == Cell::U16 {
+                return shifted(this, a, b);
+            }
+            // Each is shifted in the upper half of a word, and what reaches the lower half is dropped.
+            let (even, odd) = (moved(this, up, a), this.with_constant(op::AND, wide, a, 0xff00_ff00));
+            let (even_amount, odd_amount) = (this.with_constant(op::AND, wide, b, 0x00ff_00ff), moved(this, down, b));
+            let (even, odd) = (shifted(this, even, even_amount), shifted(this, odd, odd_amount));
+            let (even, odd) = (moved(this, down, even), this.with_constant(op::AND, wide, odd, 0xff00_ff00));
+            this.two(op::OR, wide, even, odd)
+        }))
     }
 
     /// A product of words has that of their low bytes in its own.
