@@ -87,7 +87,10 @@ impl Selector<'_> {
                     (self.uniform(op, ty.scalar)?, Width::of(ty.scalar))
                 } else if ty.lanes.is_multiple_of(self.isa.register_lanes()) {
                     let (parts, width) = self.lanes(op, ty)?;
-                    (if self.facts[value.index()].is_even { Parts::from_elem(parts[0], parts.len()) } else { parts }, width)
+                    (
+                        if self.facts[value.index()].is_even { Parts::from_elem(parts[0], parts.len()) } else { parts },
+                        width,
+                    )
                 } else {
                     return None;
                 };

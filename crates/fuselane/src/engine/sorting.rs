@@ -77,10 +77,10 @@ impl CpuSorting {
                 (SortingKind::Tally, dtype) => {
                     let keys = self.source::<Unaligned<K>>(0, arrays);
                     return match (dtype.is_inexact(), dtype.size()) {
-                        (true, 4) => tally::<K, f32>(keys, self.source(1, arrays), target as _, count),
-                        (true, _) => tally::<K, f64>(keys, self.source(1, arrays), target as _, count),
-                        (_, 4) => tally::<K, Wrapping<u32>>(keys, self.source(1, arrays), target as _, count),
-                        _ => tally::<K, Wrapping<u64>>(keys, self.source(1, arrays), target as _, count),
+                        (true, 4) => tally::<K, f32>(keys, self.source(1, arrays), target as _, count, executor),
+                        (true, _) => tally::<K, f64>(keys, self.source(1, arrays), target as _, count, executor),
+                        (_, 4) => tally::<K, Wrapping<u32>>(keys, self.source(1, arrays), target as _, count, executor),
+                        _ => tally::<K, Wrapping<u64>>(keys, self.source(1, arrays), target as _, count, executor),
                     };
                 }
                 (_, DType::Int32) => self.group::<K, u32>(self.source(0, arrays), target as _, executor),

@@ -2,18 +2,20 @@
 
 use std::num::Wrapping;
 use std::ops::Add;
+use std::sync::OnceLock;
 
 use fuselane_lower::cpu::segments::CHUNK_BITS;
 use rustc_hash::FxHashMap;
 
 use super::memory::prefetch;
 use super::sorting::Integer;
-use super::threads::with_ieee_arithmetic;
+use super::threads::{Executor, threads_for, with_ieee_arithmetic};
 use crate::{Error, Result};
 
 /// The elements of a chunk, and the chunks of a run.
 const RUN: u32 = 1 << CHUNK_BITS;
 const ROWS_AHEAD: usize = 24;
+const NANOS_PER_COUNT: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
@@ -65,9 +67,15 @@ pub unsafe fn tally<K: Integer, T: Summand>(
     values: &[Unaligned<T>],
     sums: *mut T,
     count: usize,
+    executor: &dyn Executor,
 ) -> Result<()> {
     let tally_rows = match values.len() / keys.len() {
-        0 => tally_repeats::<K, T>,
+        0 => {
+            let counts = count_keys(keys, count, executor)?;
+            // SAFETY: the caller vouches for the sums.
+            with_ieee_arithmetic(|| unsafe { write_multiples(values[0].0, &counts, sums) });
+            return Ok(());
+        }
         1 => tally_rows::<K, T, 1>,
         2 => tally_rows::<K, T, 2>,
         3 => tally_rows::<K, T, 3>,
@@ -80,26 +88,43 @@ pub unsafe fn tally<K: Integer, T: Summand>(
     with_ieee_arithmetic(|| unsafe { tally_rows(keys, values, sums, count) })
 }
 
-/// The sums of one value follow from each key's count.
-unsafe fn tally_repeats<K: Integer, T: Summand>(
-    keys: &[Unaligned<K>],
-    values: &[Unaligned<T>],
-    sums: *mut T,
-    count: usize,
-) -> Result<()> {
+/// How often each number below `size` is a key. Counts, unlike sums, do not depend on an order, so threads share them.
+fn count_keys<K: Integer>(keys: &[Unaligned<K>], size: usize, executor: &dyn Executor) -> Result<Vec<usize>> {
+    let count = |keys: &[Unaligned<K>]| {
+        let mut counts = zeros::<usize>(size)?;
+        keys.iter().for_each(|&Unaligned(key)| counts.get_mut(key.get()).into_iter().for_each(|count| *count += 1));
+        Ok(counts)
+    };
+    // All the threads' counters together are no more than the keys.
+    let threads = threads_for(executor, NANOS_PER_COUNT * keys.len() as f64).min(keys.len() / size.max(1));
+    if threads <= 1 {
+        return count(keys);
+    }
+    let parts: Vec<_> = keys.chunks(keys.len().div_ceil(threads)).map(|keys| (keys, OnceLock::new())).collect();
+    executor.run(parts.len(), &|part| _ = parts[part].1.set(count(parts[part].0)));
+    let mut total = zeros::<usize>(size)?;
+    for counts in parts.into_iter().filter_map(|(_, counts)| counts.into_inner()) {
+        total.iter_mut().zip(counts?).for_each(|(total, count)| *total += count);
+    }
+    Ok(total)
+}
+
+/// For each count, the sum of that many copies of `term`.
+///
+/// # Safety
+/// `sums` must be writable for a value for each count.
+unsafe fn write_multiples<T: Summand>(term: T, counts: &[usize], sums: *mut T) {
     const LENGTH: usize = RUN as usize;
-    let mut counts = zeros::<usize>(count)?;
-    keys.iter().for_each(|&Unaligned(key)| counts.get_mut(key.get()).into_iter().for_each(|count| *count += 1));
     let multiples = |term: T| std::iter::successors(Some(T::default()), move |&sum| Some(sum + term));
-    let chunks: Vec<T> = multiples(values[0].0).take(LENGTH + 1).collect();
+    let chunks: Vec<T> = multiples(term).take(LENGTH + 1).collect();
     let runs: Vec<T> = multiples(chunks[LENGTH]).take(LENGTH + 1).collect();
-    let totals: Vec<T> = multiples(runs[LENGTH]).take(keys.len() / LENGTH / LENGTH + 1).collect();
-    for (key, count) in counts.into_iter().enumerate() {
+    let totals: Vec<T> =
+        multiples(runs[LENGTH]).take(counts.iter().max().unwrap_or(&0) / LENGTH / LENGTH + 1).collect();
+    for (key, count) in counts.iter().enumerate() {
         let sum = totals[count / LENGTH / LENGTH] + runs[count / LENGTH % LENGTH] + chunks[count % LENGTH];
         // SAFETY: the caller vouches for the place.
         unsafe { sums.add(key).write(sum) };
     }
-    Ok(())
 }
 
 /// `WIDTH` is the number of values for each key, or 0 for any.
