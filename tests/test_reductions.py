@@ -266,7 +266,8 @@ def test_what_shares_a_kernel():
         fused = fl.fuse(function, strict=True)
         assert_close(fused(x, w), function(x, w))
         [kernel] = fused.explain(x, w).kernels
-        assert kernel.bytes_read == x.nbytes + w.nbytes
+        # Partial results are read too.
+        assert 1 <= kernel.bytes_read / (x.nbytes + w.nbytes) < 1.01
     explanation = fl.fuse(lambda x: (x - x.mean(0)).sum(1), strict=True).explain(x)
     assert len(explanation.kernels) == 2 and "a reduction over other elements" in str(explanation)
 

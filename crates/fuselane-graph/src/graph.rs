@@ -71,7 +71,7 @@ pub enum Source {
     Search(NodeId),
     /// For keys and their values, or one value for all, each key's sum as a reduction over segments would give it. Only
     /// for a CPU.
-    Tally([NodeId; 2]),
+    Tally([NodeId; 2], crate::Blocks),
 }
 
 impl Source {
@@ -85,7 +85,7 @@ impl Source {
             | Self::FaultRecord
             | Self::Position => &[],
             Self::Apply(_, operands) | Self::Effect(_, operands) => operands,
-            Self::Tally(operands) => operands,
+            Self::Tally(operands, _) => operands,
             Self::Gather(gather) => &gather.operands,
             Self::View(source, _) | Self::Reshape(source) | Self::Group(source) | Self::Search(source) => {
                 slice::from_ref(source)
@@ -351,7 +351,7 @@ impl fmt::Display for Graph {
                 Source::FaultRecord => "fault record".to_owned(),
                 Source::Gather(gather) => format!("gather({operands}, dim={})", gather.dim),
                 Source::Group(_) => format!("group({operands})"),
-                Source::Tally(_) => format!("tally({operands})"),
+                Source::Tally(..) => format!("tally({operands})"),
                 Source::Search(_) => format!("search({operands})"),
                 Source::Position => "position".to_owned(),
                 Source::Apply(Op::PowerOf(exponent), _) => format!("pow({operands}, {exponent})"),

@@ -180,7 +180,7 @@ pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> V
                 dense(order_of(&reduction.operands[..1], dialect))
             }
             Source::Reduce(_) | Source::Gather(_) | Source::Group(_) | Source::Search(_) => row_major(),
-            Source::Tally(_) | Source::Literal(_) | Source::FaultRecord => row_major(),
+            Source::Tally(..) | Source::Literal(_) | Source::FaultRecord => row_major(),
         });
     }
     strides

@@ -62,5 +62,6 @@ pub use rearrange::{Rearrangement, inferred_shape};
 pub use reduce::{Reducer, Reduction};
 pub(crate) use segments::By;
 pub use segments::{Grouping, Segments, counting_type};
+pub use tally::Blocks;
 pub use typing::Operand;
 pub use view::{Axis, View};

@@ -42,6 +42,8 @@ pub(crate) struct By {
 pub struct Segments {
     pub(crate) dim: usize,
     pub(crate) size: usize,
+    /// The elements and the segments come in this many equal parts, and no element's segment is in another part.
+    pub(crate) blocks: usize,
     /// Each element's segment, or a number that names none.
     pub(crate) keys: NodeId,
     /// Where each segment starts in `order`, and where the last one ends.
@@ -138,12 +140,13 @@ impl Graph {
     }
 
     fn group(&mut self, array: NodeId, grouping: Grouping, detail: usize, size: usize) -> Result<Segments, Error> {
-        let (mut origin, mut order, mut size) = ((array, false), None, size);
+        let (mut origin, mut order, mut size, mut blocks) = ((array, false), None, size, 1);
         let (keys, offsets) = match grouping {
             Grouping::Index { wraps, is_sorted, .. } => {
                 let keys;
                 (keys, size) = self.keys(array, detail, size, wraps, is_sorted)?;
                 origin = (if self[array].shape.len() == 1 { array } else { keys }, wraps);
+                blocks = self[array].shape[..detail].iter().product();
                 let length = self[keys].count();
                 let dtype = counting_type(length);
                 if length == 0 {
@@ -178,7 +181,7 @@ impl Graph {
         };
         let length = self[keys].count();
         let order = order.map(|order| self.write(|term| clamped(term(order), length))).transpose()?;
-        Ok(Segments { dim: 0, size, keys, offsets, order, origin, covers: grouping != Grouping::Offsets })
+        Ok(Segments { dim: 0, size, blocks, keys, offsets, order, origin, covers: grouping != Grouping::Offsets })
     }
 
     /// The row-major position of each element's result, and the number of results, which also marks a bad index.

@@ -7,13 +7,22 @@ const NARROW_TALLY: usize = 4;
 /// With up to this many, it is quicker than sorting.
 const WIDEST_TALLY: usize = 16;
 
+/// How the values and the sums of a [`Source::Tally`] fall into parts that have nothing to do with each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Blocks {
+    /// All the keys apply this many times, one after another.
+    pub repeats: usize,
+    /// The keys come in this many equal parts, each of which names only its own part of the sums.
+    pub parts: usize,
+}
+
 impl Graph {
     /// The same graph, where segments whose reductions are all sums of a few numbers have no order. `None` if it has
     /// no such segments.
     pub fn tallied(&self, results: &[NodeId]) -> Option<Self> {
         let groupings = self.grouped.iter().map(|grouped| grouped.segments).filter(|segments| segments.order.is_some());
         let (mut graph, is_needed) = (None, groupings.clone().next().map(|_| self.needed_by(results.iter().copied()))?);
-        for Segments { keys, offsets, size, order, .. } in groupings {
+        for Segments { keys, offsets, size, blocks, order, .. } in groupings {
             let reductions =
                 self.ids().filter(|node| is_needed[node.index()]).filter_map(|node| match &self[node].source {
                     Source::Reduce(own) if own.segments?.offsets == offsets => Some((node, &**own)),
@@ -21,14 +30,18 @@ impl Graph {
                 });
             let whole = self[offsets].source.operands()[0];
             // It should take no more memory than the sorting that it spares.
-            let spared = if matches!(self[whole].source, Source::Group(_)) { 2 * self[keys].count() } else { 0 };
+            let must_sort = matches!(self[whole].source, Source::Group(_));
+            let spared = if must_sort { 2 * self[keys].count() } else { 0 };
             let most = spared.clamp(size * NARROW_TALLY, size * WIDEST_TALLY);
+            let repeats = |node: NodeId, own: &crate::Reduction| -> usize {
+                self[node].shape[..own.segments.map_or(0, |segments| segments.dim)].iter().product()
+            };
             let is_plain_sum = |(node, own): (NodeId, &crate::Reduction)| {
                 // Wider values that are not there already would have to be stored.
-                let is_given = own.segments.is_some_and(|segments| segments.dim == 0)
-                    && matches!(self[self.unviewed(own.operands[0]).0].source, Source::Input(_));
+                let is_given = matches!(self[self.unviewed(own.operands[0]).0].source, Source::Input(_));
                 own.reducer == Reducer::Fold(Op::Add)
-                    && self[node].count() <= if is_given { most } else { size }
+                    && (1..=if is_given { most.saturating_mul(repeats(node, own)) } else { size })
+                        .contains(&self[node].count())
                     && self[node].dtype.kind() != Kind::Complex
             };
             let is_only_prepared =
@@ -40,16 +53,17 @@ impl Graph {
                 || lacks_keys
                 || !reductions.clone().all(is_plain_sum)
                 || results.contains(&whole)
-                || size > self[keys].count()
+                || (!must_sort && size > self[keys].count())
             {
                 continue;
             }
             let graph: &mut Self = graph.get_or_insert_with(|| self.clone());
             for (node, own) in reductions {
                 let single = self.repeated_number(own.operands[0]).filter(|_| self[node].count() == size);
-                graph.redefine(node, Source::Tally([keys, single.unwrap_or(own.operands[0])]));
+                let blocks = Blocks { repeats: repeats(node, own), parts: blocks };
+                graph.redefine(node, Source::Tally([keys, single.unwrap_or(own.operands[0])], blocks));
             }
-            if matches!(self[whole].source, Source::Group(_)) {
+            if must_sort {
                 graph.redefine(offsets, Source::Search(keys));
             }
         }

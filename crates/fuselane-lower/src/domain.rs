@@ -212,6 +212,26 @@ impl Domain {
         }
     }
 
+    /// If segments have too few columns to fill a vector, lets a dimension before theirs make the columns instead: one
+    /// along which a read is dense, or else one whose rows are short enough to stay in a cache side by side.
+    pub fn widen_columns(&mut self) {
+        const FEW: usize = 4;
+        const SHORT: usize = 2048;
+        let (last, Some(dim)) = (self.kept - 1, self.segment_dim) else { return };
+        let is_dense = |own: usize| {
+            let of_elements = |walk: &&Walk| !walk.indexed.is_empty() || walk.strides[self.kept] != 0;
+            self.operands[..self.reads].iter().filter(of_elements).any(|walk| walk.strides[own] == walk.unit())
+        };
+        let wider = (0..last).filter(|&own| own != dim && self.extents[own] >= 2 * FEW.max(self.extents[last]));
+        let best = wider.max_by_key(|&own| is_dense(own));
+        let Some(best) = best.filter(|&own| is_dense(own) || (self.extents[last] < FEW && self.length() <= SHORT))
+        else {
+            return;
+        };
+        self.rotate(best..self.kept, 1);
+        self.segment_dim = Some(dim - usize::from(best < dim));
+    }
+
     /// Moves the first `count` of these dimensions behind the others.
     pub(crate) fn rotate(&mut self, dims: Range<usize>, count: usize) {
         self.extents[dims.clone()].rotate_left(count);

@@ -23,8 +23,8 @@ pub struct Stage {
     pub domain: Domain,
     /// The formula's scalars.
     pub scalars: Vec<Argument>,
-    /// Its results are those of each chunk of a row.
-    pub is_partial: bool,
+    /// If its results are those of each chunk of a row, how the rows were cut.
+    pub chunks: Option<Chunking>,
     /// Which of the launches over segments it is.
     pub phase: Phase,
 }
@@ -36,9 +36,14 @@ impl Stage {
             domain: Domain::new(&piece),
             formula: piece.formula,
             scalars: piece.scalars,
-            is_partial: false,
+            chunks: None,
             phase: Phase::Whole,
         }
+    }
+
+    /// Whether its results are those of each chunk of a row.
+    pub fn is_partial(&self) -> bool {
+        self.chunks.is_some()
     }
 
     /// Whether it passes over a row only once, as it must for [`split`](Self::split).
@@ -96,7 +101,7 @@ impl Stage {
                 }
             }
         }
-        [Self { is_partial: true, ..head.keeping(early) }, tail.keeping(late)]
+        [Self { chunks: Some(chunking), ..head.keeping(early) }, tail.keeping(late)]
     }
 
     /// The launches for a stage over segments with chunks of 2^`chunk_bits` elements. Their states are added to `arrays`.

@@ -39,6 +39,22 @@ proptest! {
 }
 
 #[test]
+fn sums_by_index_may_replace_what_a_later_kernel_reads() -> fuselane::Result<()> {
+    let make = || {
+        fuse(|[x, y, index]| {
+            let sums = x.sum(By::index(index, 3));
+            (sums, y + x * sums.amax(..))
+        })
+    };
+    for function in everywhere(make) {
+        let (mut x, mut y) = ([1, 2, 4], [0, 0, 0]);
+        function.call_in_place((&mut x, &mut y), &[2, 0, 0])?;
+        assert_eq!((x, y), ([6, 0, 1], [6, 12, 24]));
+    }
+    Ok(())
+}
+
+#[test]
 fn gathers_and_scatters_by_hand() -> fuselane::Result<()> {
     let (x, index) = (array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], array![[2, 2], [0, 1]]);
     let make = || {

@@ -58,7 +58,7 @@ pub enum Argument {
 pub enum SortingKind {
     Group,
     Search,
-    Tally,
+    Tally(crate::Blocks),
 }
 
 /// Work on whole vectors, which are dense.

@@ -84,7 +84,7 @@ pub fn plan_checks(
 }
 
 fn is_sorting(graph: &Graph, node: NodeId) -> bool {
-    matches!(graph[node].source, Source::Group(_) | Source::Search(_) | Source::Tally(_))
+    matches!(graph[node].source, Source::Group(_) | Source::Search(_) | Source::Tally(..))
 }
 
 /// Whether one kernel would reach each element of each effect exactly once.
@@ -348,8 +348,8 @@ impl<'a> Planner<'a> {
             own.source.operands().iter().map(|&source| self.dense_home(source).ok_or((source, Reason::Grouping)));
         let kind = match own.source {
             Source::Group(_) => SortingKind::Group,
-            Source::Search(_) => SortingKind::Search,
-            _ => SortingKind::Tally,
+            Source::Tally(_, blocks) => SortingKind::Tally(blocks),
+            _ => SortingKind::Search,
         };
         let (keys, sorting) =
             (own.source.operands()[0], Some(Sorting { kind, sources: sources.collect::<Result<_, _>>()?, target }));

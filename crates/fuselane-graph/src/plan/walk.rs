@@ -234,7 +234,7 @@ impl Walk<'_> {
             }
             Source::Concat(dim, parts) => Found::Alias(self.part_of(own, *dim, parts)?),
             Source::Gather(gather) => self.gathered(own, gather)?,
-            Source::Group(_) | Source::Search(_) | Source::Tally(_) => {
+            Source::Group(_) | Source::Search(_) | Source::Tally(..) => {
                 return Err(Obstacle::Store(node, Reason::Grouping));
             }
             Source::Reduce(reduction) => {

@@ -107,6 +107,12 @@ fn cost(formula: &Formula) -> Cost {
     cost
 }
 
+/// About how many instructions a register's worth of elements takes.
+pub fn instructions(formula: &Formula) -> usize {
+    let combining = crate::reduction::distinct(formula).into_iter().map(|(reducer, _)| 4 * reducer.width().pow(2));
+    cost(formula).instructions + combining.sum::<usize>()
+}
+
 /// A guess at one core's time for a stage whose data is as near as it can be, to decide how many threads pay.
 pub fn nanos(Stage { formula, domain, .. }: &Stage) -> f64 {
     const SECOND_CACHE: usize = 800 << 10;

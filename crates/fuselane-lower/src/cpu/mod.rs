@@ -29,11 +29,17 @@ pub struct VectorUnit {
 /// The lengths up to which rows share a kernel.
 pub const ROW_CLASSES: [usize; 4] = [128, 512, 16384, usize::MAX];
 
+/// The same for a map, where the loops that a short row skips would cost more than its work.
+pub const SHORT_CLASSES: [usize; 2] = [16, 63];
+
 /// What a kernel does with its tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Schedule {
     /// Computes each element.
-    Map,
+    Map {
+        /// No row is longer: one of [`SHORT_CLASSES`] for several short rows, and otherwise the largest number.
+        longest: usize,
+    },
     /// Reduces each row.
     Along {
         /// No row of a tile is longer: one of [`ROW_CLASSES`], or below the first a whole number of vectors.
@@ -45,6 +51,21 @@ pub enum Schedule {
     Across,
     /// Reduces each column a few rows at a time, into its partial results.
     Accumulating,
+}
+
+impl Schedule {
+    /// A map of rows of any length.
+    pub const MAP: Self = Self::Map { longest: usize::MAX };
+
+    /// Its kind, in a word.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Map { .. } => "map",
+            Self::Along { .. } => "along",
+            Self::Across => "across",
+            Self::Accumulating => "accumulating",
+        }
+    }
 }
 
 /// All that a CPU kernel knows of its operands' layouts.
@@ -63,7 +84,7 @@ pub fn kernel(formula: &Formula, class: &Class, unit: VectorUnit) -> Kernel {
     let builder = Builder::new();
     let tile = row::Tile::new(&builder, formula, class);
     match class.schedule {
-        Schedule::Map => map::build(&tile, unit),
+        Schedule::Map { longest } => map::build(&tile, unit, longest),
         Schedule::Along { longest, looks_ahead } => reduce::along(&tile, unit, longest, looks_ahead),
         Schedule::Across | Schedule::Accumulating => reduce::across(&tile, unit),
     }

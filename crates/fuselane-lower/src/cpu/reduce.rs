@@ -72,7 +72,7 @@ pub fn along<'b>(tile: &Tile<'b>, unit: VectorUnit, longest: usize, looks_ahead:
     let visits = Some(longest / 16).filter(|visits| lanes == 16 && visits * tile.formula.steps.len() <= MOST_UNROLLED);
     let depth = ROW_CLASSES[1..].partition_point(|&shorter| shorter < longest) as u32;
     builder.count(zero, tile.rows, 1, |number| {
-        tile.prefetch_gathered(number, lanes);
+        tile.prefetch_gathered(number, lanes, longest);
         let row = tile.row(number, lanes).with_shelf((longest < usize::MAX && visits.is_none()).then_some(longest));
         reduce(tile.formula, &WholeRow(row.span(zero, false), &row, zero), |pass| {
             let identity = pass.identity(builder.iota(lanes));

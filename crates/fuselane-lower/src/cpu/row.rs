@@ -12,7 +12,7 @@ use crate::evaluate::{Evaluation, Lanes};
 pub const LINE: usize = 64;
 const ROWS_AHEAD: i64 = 8;
 /// The processor finds the rest of a longer row by itself.
-const GATHERED_BYTES: i64 = 256;
+const GATHERED_BYTES: usize = 256;
 const MOST_STACK: usize = 64 << 10;
 
 /// The places of a CPU kernel's argument words.
@@ -108,7 +108,7 @@ impl<'b> Tile<'b> {
     }
 
     /// Asks for the start of the rows that indices name for a later row than this one.
-    pub fn prefetch_gathered(&self, number: Val<'b>, lanes: u16) {
+    pub fn prefetch_gathered(&self, number: Val<'b>, lanes: u16, longest: usize) {
         let is_early = |offset: u32| !self.formula.reduces() || self.formula.timings()[offset as usize].passes == 0;
         let fetch = |(step, _): &(Step, DType)| match *step {
             Step::Fetch(read, offset) if self.route(read) == Route::Direct && is_early(offset) => Some((read, offset)),
@@ -124,7 +124,8 @@ impl<'b> Tile<'b> {
         for (read, offset) in fetches {
             evaluation.compute([offset]);
             let (bytes, last) = (evaluation.offset(offset), self.columns * self.types[read].size() as i64 - 1);
-            for line in (0..GATHERED_BYTES).step_by(LINE).filter(|_| bytes.lanes() == 1) {
+            let reach = longest.saturating_mul(self.types[read].size()).saturating_add(LINE).min(GATHERED_BYTES);
+            for line in (0..reach as i64).step_by(LINE).filter(|_| bytes.lanes() == 1) {
                 self.builder.prefetch(Access::consecutive(Cell::U8, row.starts[read] + bytes, last.min(line)));
             }
         }

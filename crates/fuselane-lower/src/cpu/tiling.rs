@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fuselane_graph::{Kind, Shape};
 
-use super::{Class, ROW_CLASSES, Schedule};
+use super::{Class, ROW_CLASSES, SHORT_CLASSES, Schedule, cost};
 use crate::{Chunking, Domain, Stage, Walk};
 
 /// Rows shorter than this would leave most lanes idle.
@@ -32,8 +32,14 @@ const LEAST_DIRECT_TILE: usize = 2048;
 const DENSE_CHUNK: usize = 1 << 14;
 const SQUARE_SIDE: usize = DENSE_CHUNK.isqrt();
 const COLUMN_CHUNK: usize = 256;
+/// From this length on, a dense run of a row with gaps is a chunk of its own.
+const LEAST_RUN: usize = 128;
 /// The columns that are accumulated at once. Their partial results should stay in the first cache.
 const ACCUMULATED_COLUMNS: usize = 2048;
+/// The partial results of this many columns stay in registers instead.
+const REGISTER_COLUMNS: usize = 64;
+/// What copying a short row costs.
+const COPY_INSTRUCTIONS: usize = 16;
 
 /// How a kernel reaches an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,14 +83,15 @@ impl Tiling {
         let domain = stage.domain.clone();
         let mut tiling = match domain.reduces() {
             false => Self::of_map(domain, is_shared),
-            true if goes_along(&domain) => Self::along(stage, is_shared),
-            true => Self::across(domain, stage.is_partial, is_shared),
+            true if stage.is_partial() && has_runs(stage) => Self::along(&by_runs(stage), is_shared),
+            true if goes_along(stage) => Self::along(stage, is_shared),
+            true => Self::across(stage, is_shared),
         };
         // Small planes are taken several at a time.
         let (first, plane) = (tiling.rows.start, tiling.tile.iter().product::<usize>());
-        if first > 0 && tiling.staged_sizes().next().is_none() && tiling.tile[first..] == tiling.domain.extents[first..]
-        {
-            tiling.fill(first - 1..first, tiling.direct_tile(is_shared) / plane);
+        if first > 0 && tiling.tile[first - 1] == 1 && tiling.tile[first..] == tiling.domain.extents[first..] {
+            let elements = tiling.staged_sizes().next().map_or(tiling.direct_tile(is_shared), |_| STAGED_ONCE_TILE);
+            tiling.fill(first - 1..first, elements / plane);
         }
         tiling
     }
@@ -101,13 +108,17 @@ impl Tiling {
 
     /// How the rows of a stage should be cut, if they should.
     pub fn chunking(stage: &Stage) -> Option<Chunking> {
-        let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
+        let (domain, is_along) = (&stage.domain, goes_along(stage));
+        if has_runs(stage) {
+            let (outer, run) = (domain.length() / domain.extents[domain.rank() - 1], domain.extents[domain.rank() - 1]);
+            return Some(Chunking { count: outer * chunks_of(run), is_along });
+        }
         let is_long = match is_along {
             true => domain.length() > 4 * DENSE_CHUNK || (!domain.is_along && domain.length() > DENSE_CHUNK),
             false => domain.length() > 2 * SHORT_ROW,
         };
         (domain.reduces() && is_long && stage.is_single_pass()).then(|| {
-            let tiling = Self::new(&Stage { is_partial: true, ..stage.clone() }, false);
+            let tiling = Self::new(&Stage { chunks: Some(Chunking { count: 0, is_along }), ..stage.clone() }, false);
             Chunking { count: tiling.counts()[tiling.reduced].iter().product(), is_along }
         })
     }
@@ -127,7 +138,7 @@ impl Tiling {
         };
         let (mut routes, mut records): (Vec<_>, _) =
             (domain.operands.iter().enumerate().map(route).collect(), Vec::new());
-        for (first, walk) in domain.operands.iter().enumerate().skip(domain.reads).filter(|_| schedule == Schedule::Map)
+        for (first, walk) in domain.operands.iter().enumerate().skip(domain.reads).filter(|_| schedule == Schedule::MAP)
         {
             let staged: Vec<_> = (domain.reads..routes.len()).filter(|&own| routes[own] == Route::Staged).collect();
             let is_spaced = row_step(walk).and_then(|step| spacing(walk, step)).is_some();
@@ -173,14 +184,18 @@ impl Tiling {
         let columns = domain.extents[last];
         if columns < JOINABLE_ROW && domain.extents[last - 1] > 1 {
             let joined = Self::joined(domain.clone(), STAGED_ONCE_TILE);
-            if joined.stages_once() {
+            // Rows that an index names are best moved whole.
+            let reads = || domain.operands[..domain.reads].iter().filter(|walk| walk.strides[last] != 0);
+            let fetches_rows = reads().any(|walk| !walk.indexed.is_empty() && walk.strides[last] == walk.unit())
+                && !reads().any(|walk| walk.indexed.is_empty() && walk.dtype.kind() == Kind::Integer);
+            if joined.stages_once() && !fetches_rows {
                 return joined;
-            } else if columns < SHORT_ROW {
+            } else if columns < if fetches_rows { 3 } else { SHORT_ROW } {
                 return Self::joined(domain, 2 * STAGED_TILE);
             }
         }
         let is_transposed = domain.gather_transposed().is_some();
-        let mut tiling = Self::routed(domain, Schedule::Map, last - 1..last, 0..0);
+        let mut tiling = Self::routed(domain, Schedule::MAP, last - 1..last, 0..0);
         let (domain, narrowest) = (&tiling.domain, tiling.staged_sizes().min().unwrap_or(1));
         let (elements, width) = match tiling.staged_sizes().reduce(|sum, size| sum + size) {
             Some(bytes) if is_transposed => {
@@ -193,21 +208,25 @@ impl Tiling {
             None => (tiling.direct_tile(is_shared), tiling.direct_tile(is_shared)),
         };
         let width = tiling.fill(last..last + 1, width);
-        tiling.fill(last - 1..last, elements / width);
+        if tiling.fill(last - 1..last, elements / width) > 1
+            && let Some(longest) = SHORT_CLASSES.into_iter().find(|&longest| columns <= longest)
+        {
+            tiling.schedule = Schedule::Map { longest };
+        }
         tiling
     }
 
     /// Tiles that the kernel sees as one long row.
     fn joined(domain: Domain, elements: usize) -> Self {
         let (rank, first) = (domain.rank(), joining_start(&domain.extents, JOINABLE_ROW));
-        let mut tiling = Self::routed(domain, Schedule::Map, first..first, 0..0);
+        let mut tiling = Self::routed(domain, Schedule::MAP, first..first, 0..0);
         tiling.fill(first..rank, elements);
         tiling
     }
 
     /// The kernel's rows are those of the reduction.
-    fn along(stage @ &Stage { ref domain, is_partial, .. }: &Stage, is_shared: bool) -> Self {
-        let (kept, rank) = (domain.kept, domain.rank());
+    fn along(stage @ Stage { domain, .. }: &Stage, is_shared: bool) -> Self {
+        let (kept, rank, is_partial) = (domain.kept, domain.rank(), stage.is_partial());
         let longest = match ROW_CLASSES.partition_point(|&longest| longest < domain.length()) {
             0 => domain.length().next_multiple_of(SHORT_ROW),
             class => ROW_CLASSES[class],
@@ -233,7 +252,7 @@ impl Tiling {
             Some(_) if !tiling.domain.is_along => SHORT_ROW,
             Some(_) => STAGED_ONCE_TILE / length,
             // The next chunk of a row is what has been prefetched.
-            None if is_partial => 1,
+            None if length < domain.length() => 1,
             None => tiling.direct_tile(is_shared) / length,
         };
         tiling.fill(kept - 1..kept, rows);
@@ -241,17 +260,25 @@ impl Tiling {
     }
 
     /// The kernel's columns are the rows of the reduction.
-    fn across(mut domain: Domain, is_partial: bool, is_shared: bool) -> Self {
-        let (kept, rank) = (domain.kept, domain.rank());
-        let first = joining_start(&domain.extents[..kept], SHORT_ROW);
-        domain.rotate(first..rank, kept - first);
-        let rows = first..first + rank - kept;
-        let schedule = if is_partial { Schedule::Accumulating } else { Schedule::Across };
-        let mut tiling = Self::routed(domain, schedule, rows.clone(), rows.clone());
+    fn across(stage @ Stage { domain, .. }: &Stage, is_shared: bool) -> Self {
+        let (kept, rank, is_partial) = (domain.kept, domain.rank(), stage.is_partial());
+        let with_columns_from = |first: usize| {
+            let (mut domain, rows) = (domain.clone(), first..first + rank - kept);
+            let is_wide = domain.extents[first..kept].iter().product::<usize>() > REGISTER_COLUMNS;
+            domain.rotate(first..rank, kept - first);
+            let schedule = if is_partial && is_wide { Schedule::Accumulating } else { Schedule::Across };
+            Self::routed(domain, schedule, rows.clone(), rows)
+        };
+        let mut tiling = with_columns_from(joining_start(&domain.extents[..kept], SHORT_ROW));
+        if leaves_lanes_idle(stage, tiling.staged_sizes().count()) {
+            tiling = with_columns_from(kept - 1);
+        }
+        let rows = tiling.rows.clone();
         let length = tiling.fill(rows.clone(), if is_partial { COLUMN_CHUNK } else { usize::MAX });
         let layered = tiling.layer_transposed().map(|bytes| (STAGING_BYTES / 2 / bytes).min(TRANSPOSED_WIDTH));
         let columns = match tiling.staged_sizes().next() {
             Some(_) => layered.unwrap_or(STAGED_TILE / length).max(4 * SHORT_ROW),
+            None if is_partial && is_shared => (domain.count() / 8 / length).clamp(256, ACCUMULATED_COLUMNS),
             None if is_partial => ACCUMULATED_COLUMNS,
             None => (tiling.direct_tile(is_shared) / length).max(4 * SHORT_ROW),
         };
@@ -306,8 +333,64 @@ fn spacing(walk: &Walk, step: isize) -> Option<isize> {
 }
 
 /// Whether a row of the reduction should be spread over the lanes. Otherwise each lane takes a row of its own.
-fn goes_along(domain: &Domain) -> bool {
-    domain.length() >= SHORT_ROW && (domain.is_along || domain.count() / domain.length() < SHORT_ROW)
+fn goes_along(stage @ Stage { domain, .. }: &Stage) -> bool {
+    // The few fields of a record would have to be copied to fill the lanes, whereas each can be read where it lies.
+    let is_in_place = |walk: &Walk| {
+        let step = domain.step(walk, domain.kept..domain.rank());
+        step.is_some_and(|step| step == 0 || step == walk.unit() || spacing(walk, step).is_some())
+    };
+    let is_of_fields = domain.extents[domain.kept - 1] <= 4 && domain.operands[..domain.reads].iter().all(is_in_place);
+    let are_few = || domain.rows() < SHORT_ROW && !leaves_lanes_idle(stage, 1);
+    match stage.chunks {
+        Some(chunks) => chunks.is_along,
+        None => domain.length() >= SHORT_ROW && (domain.is_along || is_of_fields || are_few()),
+    }
+}
+
+/// Whether a few neighbouring rows should take a lane each, because this many copies to fill the rest would cost more.
+fn leaves_lanes_idle(Stage { formula, domain, .. }: &Stage, copies: usize) -> bool {
+    let last = domain.kept - 1;
+    let is_in_place = |walk: &Walk| {
+        [0, walk.unit()].contains(&walk.strides[last]) && domain.step(walk, domain.kept..domain.rank()).is_some()
+    };
+    (5..SHORT_ROW).contains(&domain.extents[last])
+        && domain.operands[..domain.reads].iter().all(is_in_place)
+        && cost::instructions(formula) < COPY_INSTRUCTIONS * copies
+}
+
+/// Whether the rows have gaps between long dense runs, as the channels of a batch of images do.
+fn has_runs(stage @ Stage { formula, domain, .. }: &Stage) -> bool {
+    let (reads, last) = (&domain.operands[..domain.reads], domain.rank() - 1);
+    domain.kept < last
+        && domain.extents[last] >= LEAST_RUN
+        && reads.iter().all(|walk| [0, walk.unit()].contains(&walk.strides[last]))
+        && goes_along(stage)
+        && formula.accumulated.is_empty()
+        && stage.is_single_pass()
+}
+
+/// The number of chunks in a dense run.
+fn chunks_of(run: usize) -> usize {
+    run.div_ceil(even_share(run, DENSE_CHUNK))
+}
+
+/// A partial stage in which each run is a row of its own.
+fn by_runs(stage: &Stage) -> Stage {
+    let mut stage = stage.clone();
+    let domain = &mut stage.domain;
+    let (kept, last) = (domain.kept, domain.rank() - 1);
+    let mut chunks = chunks_of(domain.extents[last]);
+    for dim in (kept..last).rev() {
+        domain.operands.iter_mut().for_each(|walk| walk.strides[dim] += walk.chunk_stride * chunks as isize);
+        chunks *= domain.extents[dim];
+    }
+    domain.kept = last;
+    // The runs are read in the order that they lie in.
+    let widest = |dim: usize| domain.operands[..domain.reads].iter().map(|walk| walk.strides[dim].abs()).max();
+    if domain.extents[kept - 1] > 1 && widest(kept - 1) < widest(last - 1) {
+        domain.rotate(kept - 1..last, 1);
+    }
+    stage
 }
 
 /// The dimension from which on there are at least `least` positions, or else the first.

@@ -112,7 +112,7 @@ impl Launch {
             return Self::of_segments(stage, dim, alignments);
         }
         let (domain, tile_side) = match tiled(&stage.domain).filter(|_| is_alone) {
-            Some((domain, side)) if stage.is_partial || !domain.reduces() => (domain, Some(side)),
+            Some((domain, side)) if stage.is_partial() || !domain.reduces() => (domain, Some(side)),
             _ if stage.domain.reduces() => return Self::of_rows(stage, alignments),
             _ => (stage.domain.clone(), None),
         };
@@ -180,7 +180,8 @@ impl Launch {
     }
 
     /// The order of combining follows from the shape and the types, and never from the alignment.
-    fn of_rows(&Stage { ref domain, ref formula, is_partial, .. }: &Stage, alignments: &[usize]) -> Self {
+    fn of_rows(stage @ Stage { domain, formula, .. }: &Stage, alignments: &[usize]) -> Self {
+        let is_partial = stage.is_partial();
         let (is_along, kept, accumulates) = (goes_along(domain), domain.kept, !formula.accumulated.is_empty());
         let count = if accumulates { domain.extents[0] } else { domain.count() / domain.length() };
         let run = if is_along { domain.rank() - 1 } else { kept - 1 };

@@ -75,11 +75,11 @@ impl Buffer {
         if rows.end < last {
             own[last - 1] = extents[last] as isize * own[last];
         }
-        // The last two dimensions are copied together, so layers that are neighbours in memory belong there.
-        if let Some(layers) = rows.start.checked_sub(1).filter(|&dim| extents[dim] > 1 && theirs[dim] == walk.unit()) {
-            extents.swap(layers, last - 1);
-            [&mut own, &mut theirs].into_iter().for_each(|strides| strides.swap(layers, last - 1));
-        }
+        // The last two dimensions are copied together: the second last should make a transposition, or else be long.
+        let transposes = |dim: usize| extents[dim] > 1 && theirs[dim] == walk.unit() && theirs[last] != 0;
+        let partner = (0..last).max_by_key(|&dim| (transposes(dim), extents[dim])).unwrap_or(0);
+        extents.swap(partner, last - 1);
+        [&mut own, &mut theirs].into_iter().for_each(|strides| strides.swap(partner, last - 1));
         if self.fields > 1 {
             extents.insert(last, self.fields);
             own.insert(last, self.bytes as isize);

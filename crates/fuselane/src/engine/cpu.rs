@@ -83,7 +83,7 @@ pub fn warm_up() {
     let steps = [Step::Read(0), Step::Apply(Op::Silu, SmallVec::from_slice(&[0]))].map(|step| (step, DType::Float32));
     let formula = Formula { steps: steps.into(), results: vec![1], ..Formula::default() };
     drop(fuselane_x86::compile(
-        &lower(&(formula, Class { schedule: Schedule::Map, reads: vec![Route::Direct], records: Vec::new() }, backend)),
+        &lower(&(formula, Class { schedule: Schedule::MAP, reads: vec![Route::Direct], records: Vec::new() }, backend)),
         isa,
     ));
 }
@@ -143,7 +143,7 @@ impl CpuLaunch {
                 .collect()
         };
         let is_one_block =
-            buffers.is_empty() && domain.extents[..rows.start].iter().all(|&extent| extent == 1) && !stage.is_partial;
+            buffers.is_empty() && domain.extents[..rows.start].iter().all(|&extent| extent == 1) && !stage.is_partial();
         let tiles = counts.iter().product();
         Ok(Self {
             is_one_block,
@@ -297,7 +297,7 @@ impl CpuLaunch {
     /// The schedule in words, the IR, and the assembly.
     pub fn describe(&self) -> [String; 3] {
         let Tiling { domain, tile, routes, schedule, .. } = &self.tiling;
-        let schedule = format!("{schedule:?} {:?} in tiles of {tile:?}, operands {routes:?}", domain.extents);
+        let schedule = format!("{} {:?} in tiles of {tile:?}, operands {routes:?}", schedule.name(), domain.extents);
         self.code.describe(schedule, &lower(&self.key))
     }
 }

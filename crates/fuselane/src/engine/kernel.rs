@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use fuselane_graph::{Argument, Layout, NodeId, Origin, PlannedKernel, Reason, Shape, Sorting};
+use fuselane_graph::{Argument, Layout, NodeId, Origin, PlannedKernel, Reason, Shape, Sorting, SortingKind};
 use fuselane_lower::cpu::{Tiling, segments::CHUNK_BITS};
 use fuselane_lower::{Phase, Stage, Walk, gpu};
 
@@ -115,7 +115,12 @@ impl Kernel {
             };
             let sorted_bytes =
                 [sorting.sources.iter().map(|source| source.2.bytes()).sum(), arrays[sorting.target].bytes()];
-            let name = format!("fuselane_{:?}", sorting.kind).to_lowercase();
+            let name = match sorting.kind {
+                SortingKind::Group => "fuselane_group",
+                SortingKind::Search => "fuselane_search",
+                SortingKind::Tally(_) => "fuselane_tally",
+            }
+            .into();
             return Ok(Self { name, shape, stores, launches: vec![launch], sorting: Some(sorting), sorted_bytes });
         }
         let (name, mut stages, mut launches) = (pieces[0].formula.name(), Vec::new(), Vec::new());
@@ -126,6 +131,7 @@ impl Kernel {
                 Some(_) if is_gpu => stages.extend(stage.clone().phases(gpu::chunk_bits(&stage.domain), arrays)),
                 Some(_) => {
                     stage.domain.part_transposed_columns();
+                    stage.domain.widen_columns();
                     launches.push(Launch::Segments(SegmentLaunch::new(stage.phases(CHUNK_BITS, arrays), backend)?))
                 }
                 None => {

@@ -100,7 +100,8 @@ pub fn hazards(
             domain.operands[domain.reads..].iter().map(move |walk| (kernel, domain, walk))
         });
         let writes: Vec<_> = all_writes.filter(|(.., walk)| walk.origin == Origin::Array(output)).collect();
-        let Some(&(first, own, write)) = writes.first() else { continue };
+        let sorts = kernels.iter().position(|kernel| kernel.sorting.as_ref().is_some_and(|own| own.target == output));
+        let Some(first) = sorts.or(writes.first().map(|&(kernel, ..)| kernel)) else { continue };
         let sources = kernels[first..].iter().flat_map(|kernel| &kernel.sorting).flat_map(|sorting| &sorting.sources);
         hazards.extend(sources.filter(|source| source.0 < inputs).map(|&(input, ..)| Hazard {
             written: (output, arrays[output].span()),
@@ -110,19 +111,22 @@ pub fn hazards(
         for &(_, domain) in stages.iter().filter(|&&(kernel, _)| kernel >= first) {
             for read in &domain.operands[..domain.reads] {
                 let Origin::Array(input) = read.origin else { continue };
-                // A segment's own value is written last, and once. Its elements may be written by an earlier phase.
-                let is_per_row = own.reduces() && write.is_still(own.kept..own.rank());
-                let is_in_order =
-                    || own.segment_dim.map_or(!is_per_row, |dim| write.strides[dim] != 0 && read.strides[dim] != 0);
-                let is_in_step = writes.len() == 1
-                    && std::ptr::eq(own, domain)
-                    && is_in_order()
-                    && read.indexed.is_empty()
-                    && (read.size(), &read.strides) == (write.size(), &write.strides);
+                let is_in_step = |&&(_, own, write): &&(usize, &Domain, &Walk)| {
+                    // A segment's own value is written last, and once. Its elements may be written by an earlier phase.
+                    let is_in_order = match own.segment_dim {
+                        Some(dim) => write.strides[dim] != 0 && read.strides.get(dim) != Some(&0),
+                        None => !(own.reduces() && write.is_still(own.kept..own.rank())),
+                    };
+                    writes.len() == 1
+                        && std::ptr::eq(own, domain)
+                        && is_in_order
+                        && read.indexed.is_empty()
+                        && (read.size(), &read.strides) == (write.size(), &write.strides)
+                };
                 hazards.extend((input < inputs).then(|| Hazard {
                     written: (output, arrays[output].span()),
                     read: (input, span(domain, read)),
-                    in_step_at: is_in_step.then_some(read.offset - write.offset),
+                    in_step_at: writes.first().filter(is_in_step).map(|(.., write)| read.offset - write.offset),
                 }));
             }
         }

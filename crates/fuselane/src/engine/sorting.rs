@@ -4,11 +4,11 @@ use std::num::Wrapping;
 use std::ops::Range;
 use std::slice;
 
-use fuselane_graph::{DType, Layout, Sorting, SortingKind};
+use fuselane_graph::{Blocks, DType, Layout, Sorting, SortingKind};
 
 use super::buffer::LINE;
 use super::memory::prefetch;
-use super::tally::{Unaligned, tally};
+use super::tally::{Summand, tally};
 use super::threads::{Executor, threads_for};
 use crate::Result;
 
@@ -70,24 +70,37 @@ impl CpuSorting {
     }
 
     unsafe fn run_on<K: Integer>(&self, arrays: &[usize], executor: &dyn Executor) -> Result<()> {
-        let (target, count) = (arrays[self.sorting.target], self.target.count());
+        let target = arrays[self.sorting.target];
         // SAFETY: each arm names the arrays' own types. Integers of either sign add up alike.
         unsafe {
             match (self.sorting.kind, self.target.dtype) {
-                (SortingKind::Tally, dtype) => {
-                    let keys = self.source::<Unaligned<K>>(0, arrays);
-                    return match (dtype.is_inexact(), dtype.size()) {
-                        (true, 4) => tally::<K, f32>(keys, self.source(1, arrays), target as _, count, executor),
-                        (true, _) => tally::<K, f64>(keys, self.source(1, arrays), target as _, count, executor),
-                        (_, 4) => tally::<K, Wrapping<u32>>(keys, self.source(1, arrays), target as _, count, executor),
-                        _ => tally::<K, Wrapping<u64>>(keys, self.source(1, arrays), target as _, count, executor),
+                (SortingKind::Tally(blocks), dtype) => {
+                    let tally = match (dtype.is_inexact(), dtype.size()) {
+                        (true, 4) => Self::tally::<K, f32>,
+                        (true, _) => Self::tally::<K, f64>,
+                        (_, 4) => Self::tally::<K, Wrapping<u32>>,
+                        _ => Self::tally::<K, Wrapping<u64>>,
                     };
+                    return tally(self, blocks, arrays, executor);
                 }
                 (_, DType::Int32) => self.group::<K, u32>(self.source(0, arrays), target as _, executor),
                 _ => self.group::<K, u64>(self.source(0, arrays), target as _, executor),
             }
         }
         Ok(())
+    }
+
+    unsafe fn tally<K: Integer, T: Summand>(
+        &self,
+        blocks: Blocks,
+        arrays: &[usize],
+        executor: &dyn Executor,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the arrays and their types. A result that overlaps a source has been diverted.
+        unsafe {
+            let sums = slice::from_raw_parts_mut(arrays[self.sorting.target] as *mut _, self.target.count());
+            tally::<K, T>(self.source(0, arrays), self.source(1, arrays), sums, blocks, executor)
+        }
     }
 
     /// The keys are a temporary, which a kernel has kept within their range.

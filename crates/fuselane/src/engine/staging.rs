@@ -16,6 +16,12 @@ impl Side<'_> {
             strides: &self.strides[1..],
         }
     }
+
+    /// For a box of two dimensions.
+    #[inline]
+    fn plane(self) -> Plane {
+        Plane { address: self.address, row: self.strides[0], column: self.strides[1] }
+    }
 }
 
 /// The last two dimensions of a [`Side`].
@@ -45,8 +51,7 @@ impl Plane {
 /// Every element of `source` must be readable and every element of `target` writable, and the two must not overlap.
 pub unsafe fn copy(target: Side<'_>, source: Side<'_>, extents: &[usize], size: usize) {
     if let [rows, columns] = *extents {
-        let [target, source] =
-            [target, source].map(|side| Plane { address: side.address, row: side.strides[0], column: side.strides[1] });
+        let [target, source] = [target, source].map(Side::plane);
         // SAFETY: the planes are the caller's boxes, and the type has the element's size.
         return unsafe {
             match size {
@@ -69,14 +74,18 @@ pub unsafe fn copy(target: Side<'_>, source: Side<'_>, extents: &[usize], size: 
 /// # Safety
 /// Every element of `target` must be writable and aligned.
 pub unsafe fn count(target: Side<'_>, counter: Side<'_>, extents: &[usize], size: usize) {
-    for index in 0..extents[0] {
-        let [target, counter] = [target, counter].map(|side| side.inner(index));
-        // SAFETY: each slice and each element is a part of the caller's box.
-        unsafe {
-            match (extents.len(), size) {
-                (1, 4) => *(target.address as *mut u32) = counter.address as u32,
-                (1, _) => *(target.address as *mut u64) = counter.address as u64,
-                _ => count(target, counter, &extents[1..], size),
+    // SAFETY: each slice and each element is a part of the caller's box.
+    unsafe {
+        let [rows, columns] = *extents else {
+            return (0..extents[0])
+                .for_each(|index| count(target.inner(index), counter.inner(index), &extents[1..], size));
+        };
+        let [target, counter] = [target, counter].map(Side::plane);
+        for row in 0..rows {
+            let values = (0..columns).map(|column| (column, counter.at::<u8>(row, column) as usize));
+            match size {
+                4 => values.for_each(|(column, value)| *target.at(row, column) = value as u32),
+                _ => values.for_each(|(column, value)| *target.at(row, column) = value as u64),
             }
         }
     }
@@ -112,28 +121,54 @@ unsafe fn copy_with_avx2<T: Copy>(target: Plane, source: Plane, rows: usize, col
     }
 }
 
-/// A loop that knows its length or its strides is unrolled and vectorised, so the common ones get their own.
+/// Loops that know their steps become vector code, so the common ones get their own.
 #[inline(always)]
 unsafe fn copy_specialised<T: Copy>(target: Plane, source: Plane, rows: usize, columns: usize) {
     let size = size_of::<T>() as isize;
-    macro_rules! with_known {
-        (columns: $($count:literal)*; steps: $($step:literal)*) => {
-            match (columns, source.column) {
-                _ if target.column != size => copy_each::<T>(target, source, rows, columns),
-                $(($count, 0) if source.row == size && target.row == $count * size => {
-                    let target = Plane { row: $count * size, column: size, ..target };
-                    copy_each::<T>(target, Plane { row: size, column: 0, ..source }, rows, $count)
-                })*
-                $(($count, _) => copy_each::<T>(Plane { column: size, ..target }, source, rows, $count),)*
-                $((_, step) if step == size.wrapping_mul($step) => {
-                    copy_each::<T>(Plane { column: size, ..target }, Plane { column: size.wrapping_mul($step), ..source }, rows, columns)
-                })*
-                _ => copy_each::<T>(Plane { column: size, ..target }, source, rows, columns),
-            }
-        };
-    }
+    let stepping = |cells: isize| Plane { column: cells * size, ..source };
     // SAFETY: each arm spells out values that it has just checked.
-    unsafe { with_known!(columns: 2 3 4 5 6 7 8; steps: -1 0 1 2 3 4) }
+    unsafe {
+        match source.column / size {
+            _ if target.column != size || source.column % size != 0 => copy_each::<T>(target, source, rows, columns),
+            -1 => copy_in_runs::<T>(target, stepping(-1), rows, columns),
+            0 => copy_in_runs::<T>(target, stepping(0), rows, columns),
+            1 => copy_in_runs::<T>(target, stepping(1), rows, columns),
+            _ => copy_in_runs::<T>(target, source, rows, columns),
+        }
+    }
+}
+
+/// For a target with dense rows. It takes the longest runs that fit both a row and a register.
+#[inline(always)]
+unsafe fn copy_in_runs<T: Copy>(target: Plane, source: Plane, rows: usize, columns: usize) {
+    // SAFETY: no run is longer than a row.
+    unsafe {
+        match columns.min(32 / size_of::<T>()) {
+            32.. => copy_runs::<T, 32>(target, source, rows, columns),
+            16.. => copy_runs::<T, 16>(target, source, rows, columns),
+            8.. => copy_runs::<T, 8>(target, source, rows, columns),
+            4.. => copy_runs::<T, 4>(target, source, rows, columns),
+            2.. => copy_runs::<T, 2>(target, source, rows, columns),
+            _ => copy_each::<T>(target, source, rows, columns),
+        }
+    }
+}
+
+/// The compiler cannot know that the planes lie apart, so each run is read whole before it is written. A row's last
+/// run overlaps the one before it.
+#[inline(always)]
+unsafe fn copy_runs<T: Copy, const RUN: usize>(target: Plane, source: Plane, rows: usize, columns: usize) {
+    let target = Plane { column: size_of::<T>() as isize, ..target };
+    for row in 0..rows {
+        // SAFETY: the run lies within the row.
+        let copy = |column: usize| unsafe {
+            let first = source.at::<T>(row, column);
+            let read = |place: usize| first.wrapping_byte_offset(place as isize * source.column).read_unaligned();
+            target.at::<[T; RUN]>(row, column).write_unaligned(std::array::from_fn(read));
+        };
+        (0..(columns - 1) / RUN).for_each(|run| copy(run * RUN));
+        copy(columns - RUN);
+    }
 }
 
 #[inline(always)]

@@ -1,9 +1,11 @@
 //! Sums by key in one pass, without sorting. They add up in the order of the kernels over segments, so the bits agree.
 
+use std::mem::MaybeUninit;
 use std::num::Wrapping;
 use std::ops::Add;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
+use fuselane_graph::Blocks;
 use fuselane_lower::cpu::segments::CHUNK_BITS;
 use rustc_hash::FxHashMap;
 
@@ -15,14 +17,17 @@ use crate::{Error, Result};
 /// The elements of a chunk, and the chunks of a run.
 const RUN: u32 = 1 << CHUNK_BITS;
 const ROWS_AHEAD: usize = 24;
-const NANOS_PER_COUNT: f64 = 0.5;
+const NANOS_PER_VALUE: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
 pub struct Unaligned<T>(T);
 
+/// A place for a sum.
+pub type Slot<T> = MaybeUninit<Unaligned<T>>;
+
 /// A number of four or eight bytes, for which all bits are valid.
-pub trait Summand: Copy + Default + Add<Output = Self> {}
+pub trait Summand: Copy + Default + Add<Output = Self> + Send + Sync {}
 impl Summand for f32 {}
 impl Summand for f64 {}
 impl Summand for Wrapping<u32> {}
@@ -59,21 +64,18 @@ fn close<T: Summand>(closed: &mut FxHashMap<usize, Closed<T>>, key: usize, chunk
 }
 
 /// Each key has as many neighbouring values, or all share one.
-///
-/// # Safety
-/// `sums` must be writable for `count` values. It may overlap the rest, which is read first.
-pub unsafe fn tally<K: Integer, T: Summand>(
+pub fn tally<K: Integer, T: Summand>(
     keys: &[Unaligned<K>],
     values: &[Unaligned<T>],
-    sums: *mut T,
-    count: usize,
+    sums: &mut [Slot<T>],
+    Blocks { repeats, parts }: Blocks,
     executor: &dyn Executor,
 ) -> Result<()> {
-    let tally_rows = match values.len() / keys.len() {
+    let width = values.len() / (repeats * keys.len());
+    let tally_rows = match width {
         0 => {
-            let counts = count_keys(keys, count, executor)?;
-            // SAFETY: the caller vouches for the sums.
-            with_ieee_arithmetic(|| unsafe { write_multiples(values[0].0, &counts, sums) });
+            let counts = count_keys(keys, sums.len(), executor)?;
+            with_ieee_arithmetic(|| write_multiples(values[0].0, &counts, sums));
             return Ok(());
         }
         1 => tally_rows::<K, T, 1>,
@@ -84,89 +86,112 @@ pub unsafe fn tally<K: Integer, T: Summand>(
         16 => tally_rows::<K, T, 16>,
         _ => tally_rows::<K, T, 0>,
     };
-    // SAFETY: the caller vouches for the sums.
-    with_ieee_arithmetic(|| unsafe { tally_rows(keys, values, sums, count) })
+    let count = repeats * parts;
+    let (length, size) = (keys.len() / parts, sums.len() / count / width);
+    let work = |first: usize, sums: &mut [Slot<T>]| {
+        let mut open = zeros::<T>(size * (width + 1))?;
+        for (block, sums) in (first..).zip(sums.chunks_exact_mut(size * width)) {
+            if block > first {
+                open.fill(T::default());
+            }
+            let (part, values) = (block % parts, &values[block * length * width..][..length * width]);
+            tally_rows(&keys[part * length..][..length], part * size, values, &mut open, sums);
+        }
+        Ok(())
+    };
+    // The terms of a sum are added in their order, so threads can share only whole blocks.
+    let share = count.div_ceil(threads_for(executor, NANOS_PER_VALUE * (values.len() + sums.len()) as f64));
+    let shares = sums.chunks_mut(share * size * width).zip((0..).step_by(share));
+    on_threads(executor, shares, |(sums, first)| with_ieee_arithmetic(|| work(first, sums))).map(drop)
+}
+
+/// What `work` gives for each job, on a thread of its own.
+fn on_threads<J: Send, R: Send + Sync>(
+    executor: &dyn Executor,
+    jobs: impl Iterator<Item = J>,
+    work: impl Fn(J) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let jobs: Vec<_> = jobs.map(|job| (Mutex::new(Some(job)), OnceLock::new())).collect();
+    let run = |number: usize| {
+        let (job, result) = &jobs[number];
+        job.lock().unwrap_or_else(PoisonError::into_inner).take().into_iter().for_each(|job| _ = result.set(work(job)));
+    };
+    if jobs.len() == 1 {
+        run(0)
+    } else {
+        executor.run(jobs.len(), &run)
+    }
+    jobs.into_iter().filter_map(|(_, result)| result.into_inner()).collect()
 }
 
 /// How often each number below `size` is a key. Counts, unlike sums, do not depend on an order, so threads share them.
 fn count_keys<K: Integer>(keys: &[Unaligned<K>], size: usize, executor: &dyn Executor) -> Result<Vec<usize>> {
-    let count = |keys: &[Unaligned<K>]| {
+    // All the threads' counters together are no more than the keys.
+    let threads = threads_for(executor, NANOS_PER_VALUE * keys.len() as f64).min(keys.len() / size).max(1);
+    let parts = on_threads(executor, keys.chunks(keys.len().div_ceil(threads)), |keys| {
         let mut counts = zeros::<usize>(size)?;
         keys.iter().for_each(|&Unaligned(key)| counts.get_mut(key.get()).into_iter().for_each(|count| *count += 1));
         Ok(counts)
+    })?;
+    let add = |mut total: Vec<usize>, counts: Vec<usize>| {
+        total.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+        total
     };
-    // All the threads' counters together are no more than the keys.
-    let threads = threads_for(executor, NANOS_PER_COUNT * keys.len() as f64).min(keys.len() / size.max(1));
-    if threads <= 1 {
-        return count(keys);
-    }
-    let parts: Vec<_> = keys.chunks(keys.len().div_ceil(threads)).map(|keys| (keys, OnceLock::new())).collect();
-    executor.run(parts.len(), &|part| _ = parts[part].1.set(count(parts[part].0)));
-    let mut total = zeros::<usize>(size)?;
-    for counts in parts.into_iter().filter_map(|(_, counts)| counts.into_inner()) {
-        total.iter_mut().zip(counts?).for_each(|(total, count)| *total += count);
-    }
-    Ok(total)
+    Ok(parts.into_iter().reduce(add).unwrap_or_default())
 }
 
 /// For each count, the sum of that many copies of `term`.
-///
-/// # Safety
-/// `sums` must be writable for a value for each count.
-unsafe fn write_multiples<T: Summand>(term: T, counts: &[usize], sums: *mut T) {
+fn write_multiples<T: Summand>(term: T, counts: &[usize], sums: &mut [Slot<T>]) {
     const LENGTH: usize = RUN as usize;
     let multiples = |term: T| std::iter::successors(Some(T::default()), move |&sum| Some(sum + term));
     let chunks: Vec<T> = multiples(term).take(LENGTH + 1).collect();
     let runs: Vec<T> = multiples(chunks[LENGTH]).take(LENGTH + 1).collect();
     let totals: Vec<T> =
         multiples(runs[LENGTH]).take(counts.iter().max().unwrap_or(&0) / LENGTH / LENGTH + 1).collect();
-    for (key, count) in counts.iter().enumerate() {
-        let sum = totals[count / LENGTH / LENGTH] + runs[count / LENGTH % LENGTH] + chunks[count % LENGTH];
-        // SAFETY: the caller vouches for the place.
-        unsafe { sums.add(key).write(sum) };
+    for (sum, count) in sums.iter_mut().zip(counts) {
+        sum.write(Unaligned(totals[count / LENGTH / LENGTH] + runs[count / LENGTH % LENGTH] + chunks[count % LENGTH]));
     }
 }
 
-/// `WIDTH` is the number of values for each key, or 0 for any.
-unsafe fn tally_rows<K: Integer, T: Summand, const WIDTH: usize>(
+/// The sums of the keys from `first` on. `WIDTH` is the number of values for each key, or 0 for any.
+///
+/// `open` starts as zeros. For each key, it holds the sums of its last chunk and then that chunk's length.
+fn tally_rows<K: Integer, T: Summand, const WIDTH: usize>(
     keys: &[Unaligned<K>],
+    first: usize,
     values: &[Unaligned<T>],
-    sums: *mut T,
-    count: usize,
-) -> Result<()> {
+    open: &mut [T],
+    sums: &mut [Slot<T>],
+) {
     let width = if WIDTH > 0 { WIDTH } else { values.len() / keys.len() };
-    // For each key, the sums of its last chunk, and in one more place that chunk's length.
-    let (size, pitch, mut closed) = (count / width, width + 1, FxHashMap::default());
-    let mut open = zeros::<T>(size * pitch)?;
-    let open = &mut open[..];
-    for (number, (&Unaligned(key), terms)) in keys.iter().zip(values.chunks_exact(width)).enumerate() {
-        if let Some(&Unaligned(later)) = keys.get(number + ROWS_AHEAD).filter(|_| width > 4) {
-            let row = open.as_ptr().wrapping_add(later.get().wrapping_mul(pitch));
+    let (size, pitch, mut closed) = (open.len() / (width + 1), width + 1, FxHashMap::default());
+    let row_of = |&Unaligned(key): &Unaligned<K>| key.get().wrapping_sub(first);
+    for (number, (row, terms)) in keys.iter().map(row_of).zip(values.chunks_exact(width)).enumerate() {
+        if let Some(later) = keys.get(number + ROWS_AHEAD).filter(|_| width > 4) {
+            let row = open.as_ptr().wrapping_add(row_of(later).wrapping_mul(pitch));
             [row, row.wrapping_add(width)].into_iter().for_each(prefetch);
             prefetch(terms.as_ptr().wrapping_add(2 * ROWS_AHEAD * width));
         }
-        if key.get() >= size {
+        if row >= size {
             continue;
         }
-        // SAFETY: the key has a row, whose last place has room and alignment for a `u32`.
+        // SAFETY: there is such a row, whose last place has room and alignment for a `u32`.
         let (chunk, length) = unsafe {
-            let (chunk, last) = open.get_unchecked_mut(key.get() * pitch..(key.get() + 1) * pitch).split_at_mut(width);
+            let (chunk, last) = open.get_unchecked_mut(row * pitch..(row + 1) * pitch).split_at_mut(width);
             (chunk, &mut *last.as_mut_ptr().cast::<u32>())
         };
         chunk.iter_mut().zip(terms).for_each(|(sum, &Unaligned(term))| *sum = *sum + term);
         *length += 1;
         if *length == RUN {
             *length = 0;
-            close(&mut closed, key.get(), chunk);
+            close(&mut closed, row, chunk);
         }
     }
-    for (key, Closed { run, total, .. }) in closed {
-        let parts = open[key * pitch..].iter_mut().zip(total.into_iter().zip(run));
+    for (row, Closed { run, total, .. }) in closed {
+        let parts = open[row * pitch..].iter_mut().zip(total.into_iter().zip(run));
         parts.for_each(|(rest, (total, run))| *rest = total + run + *rest);
     }
-    for (key, row) in open.chunks_exact(pitch).enumerate() {
-        // SAFETY: the caller vouches for the place.
-        unsafe { sums.add(key * width).copy_from_nonoverlapping(row.as_ptr(), width) };
+    for (sums, row) in sums.chunks_exact_mut(width).zip(open.chunks_exact(pitch)) {
+        sums.iter_mut().zip(row).for_each(|(slot, &sum)| _ = slot.write(Unaligned(sum)));
     }
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::staging::{Plane, copy_each};
+use super::staging::Plane;
 
 const LINE: usize = 64;
 
@@ -25,16 +25,17 @@ pub fn fits<T>(target: Plane, source: Plane, rows: usize, columns: usize) -> boo
 #[target_feature(enable = "avx2")]
 pub unsafe fn transpose<T: Copy>(target: Plane, source: Plane, rows: usize, columns: usize) {
     let (side, band) = (side::<T>(), 2 * side::<T>());
-    let (whole_rows, whole_columns) = (rows / side * side, columns / band * band);
+    // The last block overlaps the one before it.
+    let starts = |count: usize, step: usize| (0..count).step_by(step).map(move |start| start.min(count - step));
     let lines_per_run = (rows * size_of::<T>()).div_ceil(LINE);
     let lead = band.max(16);
-    // SAFETY: the blocks and the two edges together are the caller's elements. A prefetch cannot fault.
+    // SAFETY: the blocks lie among the caller's elements. A prefetch cannot fault.
     unsafe {
-        for column in (0..whole_columns).step_by(band) {
+        for column in starts(columns, band) {
             // The runs are too short for the hardware to learn. Fetching a later band run by run, a little with
             // each block, keeps the requests to memory in order.
             let (mut run, mut line) = (source.at::<u8>(0, column + lead), 0);
-            for row in (0..whole_rows).step_by(side) {
+            for row in starts(rows, side) {
                 for _ in 0..band * 16 / LINE {
                     _mm_prefetch::<_MM_HINT_T1>(run.wrapping_add(line * LINE).cast());
                     line += 1;
@@ -47,10 +48,6 @@ pub unsafe fn transpose<T: Copy>(target: Plane, source: Plane, rows: usize, colu
                 block::<T>(target.starting_at(row, column), source.starting_at(row, column));
             }
         }
-        let [right, bottom] = [(0, whole_columns), (whole_rows, 0)]
-            .map(|(row, column)| [target, source].map(|plane| plane.starting_at(row, column)));
-        copy_each::<T>(right[0], right[1], whole_rows, columns - whole_columns);
-        copy_each::<T>(bottom[0], bottom[1], rows - whole_rows, columns);
     }
 }
 
