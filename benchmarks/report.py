@@ -23,6 +23,7 @@ SUITES = {
     "optimizers": "Optimizers",
     "models": "Whole models",
     "rust": "From Rust",
+    "shapes": "Random shapes",
     "sweep": "Each operation alone",
 }
 PEERS = ("its time", "eager", "Inductor", "one thread", "with rayon")
@@ -55,8 +56,8 @@ def rows(section: str) -> Iterator[tuple[float, str | None]]:
     lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("|")]
     for cells in lines[2:]:
         row = dict(zip(lines[0], cells, strict=True))
-        ours = next(time for title, time in row.items() if title.startswith("fuse"))
-        if not cells[0].endswith(" call"):
+        ours = next((time for title, time in row.items() if title.startswith("fuse")), None)
+        if ours and not cells[0].endswith(" call"):
             yield min(float(row[peer]) for peer in PEERS if peer in row) / float(ours), row.get("verdict")
 
 

@@ -130,6 +130,31 @@ def test_results_keep_the_order_of_their_inputs(backend):
         assert backend.run(function, x, bias).stride() == function(x, bias).stride()
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last, torch.channels_last_3d])
+@pytest.mark.parametrize("source", ["dense", "turned", "in that format"])
+def test_memory_formats(device, memory_format, source):
+    def function(x):
+        same, doubled = x.contiguous(memory_format=memory_format), (x * 2).contiguous(memory_format=memory_format)
+        copies = (torch.clone(x, memory_format=own) for own in (memory_format, torch.preserve_format))
+        return same, doubled, torch.ones_like(x, memory_format=memory_format), *copies
+
+    x = torch.randn(2, 3, 4, 5, *[6] * (memory_format is torch.channels_last_3d), device=device, requires_grad=True)
+    given = x.transpose(0, 2) if source == "turned" else x
+    given = x.contiguous(memory_format=memory_format) if source == "in that format" else given
+    found, expected = fl.fuse(function, strict=True)(given), function(given)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert torch.equal(ours, theirs) and (ours.stride(), ours is given) == (theirs.stride(), theirs is given)
+        if theirs.requires_grad:
+            assert torch.equal(*(torch.autograd.grad(own, x, given, retain_graph=True)[0] for own in (ours, theirs)))
+        else:
+            assert not ours.requires_grad
+
+
+def test_a_memory_format_of_another_rank_is_torchs_error():
+    with pytest.raises(RuntimeError, match="required rank 4"):
+        fl.fuse(lambda x: (x * 2).clone(memory_format=torch.channels_last))(torch.ones(2, 3))
+
+
 def test_results_of_several_shapes_and_types(backend):
     def function(a, b):
         doubled = a * 2

@@ -38,10 +38,15 @@ impl Graph {
             };
             let is_plain_sum = |(node, own): (NodeId, &crate::Reduction)| {
                 // Wider values that are not there already would have to be stored.
-                let is_given = matches!(self[self.unviewed(own.operands[0]).0].source, Source::Input(_));
+                let is_input = |node| matches!(self[self.unviewed(node).0].source, Source::Input(_));
+                let most = match &self[self.unviewed(own.operands[0]).0].source {
+                    Source::Input(_) => most.saturating_mul(repeats(node, own)),
+                    // A single column leaves the kernels' lanes idle, which costs more than a converted copy.
+                    Source::Apply(Op::Cast | Op::Retype, values) if is_input(values[0]) => size * repeats(node, own),
+                    _ => size,
+                };
                 own.reducer == Reducer::Fold(Op::Add)
-                    && (1..=if is_given { most.saturating_mul(repeats(node, own)) } else { size })
-                        .contains(&self[node].count())
+                    && (1..=most).contains(&self[node].count())
                     && self[node].dtype.kind() != Kind::Complex
             };
             let is_only_prepared =

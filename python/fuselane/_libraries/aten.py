@@ -13,12 +13,12 @@ from .._errors import Unfusable
 from .._forms import CLONE, assigned, full_like
 from .._indexing import index_by_arrays, index_put
 from .._native import Spelling, describe
-from .._rearranging import CONTIGUOUS, dimension, pad, permuted, reshaped, shape_of, sliced, split
+from .._rearranging import dimension, pad, reshaped, shape_of, sliced, split
 from .._reductions import REDUCTIONS, as_type, vector_norm
 from .._vocabulary import Adapter, method
 from .torch import VOCABULARY
 from .torch_factories import FACTORIES
-from .torch_spellings import NAMESPACES, check_stays
+from .torch_spellings import NAMESPACES, check_stays, in_format
 
 # The values of keywords that change nothing.
 IDLE = {
@@ -87,14 +87,6 @@ ADAPTERS: dict[str, Adapter] = {
 }
 
 
-def _in_format(array: Any, memory_format: torch.memory_format) -> Any:
-    if memory_format is torch.contiguous_format:
-        return CONTIGUOUS(array)
-    shape, (code, _, location, _) = shape_of(array), describe(array)
-    model = CONTIGUOUS(_native.full(location, [shape[0], *shape[2:], shape[1]], 0, code))
-    return full_like(permuted(model, 0, -1, *range(1, len(shape) - 1)), array)
-
-
 def _spelling(op: Any) -> Spelling | None:
     name = op.overloadpacket.__name__
     if op.namespace == "fuselane":
@@ -122,6 +114,6 @@ def traced_form(op: Any) -> Callable[..., Any] | None:
         result = _native.call(spelling, op, *arguments, **keywords)
         if memory_format is not None and type(result) is not _native.Traced:
             return result.contiguous(memory_format=memory_format)
-        return result if memory_format is None else _in_format(result, memory_format)
+        return result if memory_format is None else in_format(result, memory_format)
 
     return form

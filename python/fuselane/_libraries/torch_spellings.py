@@ -11,10 +11,10 @@ from torch import Tensor
 from .. import _forms, _native, _rearranging
 from .._dtypes import DTYPE_NAMES, code_of
 from .._errors import Unfusable
-from .._forms import ADAPTERS, FORMS, WHERE, assigned, is_complex
+from .._forms import ADAPTERS, CLONE, FORMS, WHERE, assigned, full_like, is_complex
 from .._indexing import INDEXING, SCATTERS, embedding, get_item, in_place
 from .._native import Spelling, describe, reinterpret
-from .._rearranging import REARRANGEMENTS, broadcast, reshaped, shape_of, size_of, sliced, spread
+from .._rearranging import CONTIGUOUS, REARRANGEMENTS, broadcast, permuted, reshaped, shape_of, size_of, sliced, spread
 from .._vocabulary import OPERATIONS, Adapter, attribute, method, torch_style
 from . import torch_reductions
 from .torch_factories import FACTORIES, location_of
@@ -64,10 +64,41 @@ def _type(array: Any, dtype: Any) -> Any:
     return _to(array, dtype=dtype)
 
 
-def _on_same_device(form: Adapter) -> Adapter:
-    def adapter(input: Any, *arguments: Any, device: Any = None, **keywords: Any) -> Any:
+def _memory_order(array: Any, memory_format: torch.memory_format) -> list[int]:
+    """The dimensions from the outermost in memory to the innermost."""
+    rank = len(shape_of(array))
+    if memory_format is torch.contiguous_format:
+        return list(range(rank))
+    if {torch.channels_last: 4, torch.channels_last_3d: 5}.get(memory_format) != rank:
+        raise Unfusable("the memory format does not suit it")
+    return [0, *range(2, rank), 1]
+
+
+def in_format(array: Any, memory_format: torch.memory_format) -> Any:
+    """A copy."""
+    if memory_format in (torch.preserve_format, torch.contiguous_format):
+        return (CLONE if memory_format is torch.preserve_format else CONTIGUOUS)(array)
+    order, (code, shape, location, _) = _memory_order(array, memory_format), describe(array)
+    model = CONTIGUOUS(_native.full(location, [shape[dim] for dim in order], 0, code))
+    return full_like(permuted(model, *map(order.index, range(len(order)))), array)
+
+
+def _clone(input: Any, *, memory_format: torch.memory_format = torch.preserve_format) -> Any:
+    return in_format(input, memory_format)
+
+
+def _contiguous(array: Any, *, memory_format: torch.memory_format = torch.contiguous_format) -> Any:
+    is_so = _native.is_contiguous(permuted(array, _memory_order(array, memory_format)))
+    return array if is_so else in_format(array, memory_format)
+
+
+def _like(form: Adapter) -> Adapter:
+    def adapter(
+        input: Any, *arguments: Any, device: Any = None, memory_format: Any = torch.preserve_format, **keywords: Any
+    ) -> Any:
         check_stays(input, device)
-        return form(input, *arguments, **keywords)
+        result = form(input, *arguments, **keywords)
+        return result if memory_format is torch.preserve_format else in_format(result, memory_format)
 
     return adapter
 
@@ -148,7 +179,7 @@ def _detach(input: Any) -> Any:
 
 def _adapters() -> dict[str, Adapter]:
     """Each of these is a method, a function of one of torch's namespaces, or both."""
-    like = {name: _on_same_device(form) for name, form in FORMS.items() if name.endswith("_like")}
+    like = {name: _like(form) for name, form in FORMS.items() if name.endswith("_like")}
     return {
         **FORMS,
         **REARRANGEMENTS,
@@ -159,6 +190,7 @@ def _adapters() -> dict[str, Adapter]:
         **{name: functools.partial(_type, dtype=getattr(torch, dtype)) for name, dtype in CASTS.items()},
         **dict.fromkeys(("cat", "concat", "concatenate"), _cat),
         "empty_like": like["zeros_like"],
+        "contiguous": _contiguous,
         "to": _to,
         "type": _type,
         "type_as": lambda array, other: _to(array, other),
@@ -201,9 +233,10 @@ def _adapters() -> dict[str, Adapter]:
 
 def vocabulary() -> dict[Any, Spelling]:
     named = {name: method(adapter) for name, adapter in _adapters().items()}
+    adapters = {**ADAPTERS, "clone": _clone}
     for name, entry in OPERATIONS.items():
         for suffix in ("", "_") * (entry.torch is not None):
-            spelling = torch_style(name, ADAPTERS.get(name), in_place=bool(suffix))
+            spelling = torch_style(name, adapters.get(name), in_place=bool(suffix))
             named.update({alias + suffix: spelling for alias in (name, *(entry.torch or "").split())})
 
     spellings: dict[Any, Spelling] = {}
