@@ -74,6 +74,25 @@ STATEMENTS = """
 state.mul_(0.5).add_({a}.detach().mean())
 state[1:] = state[:-1] + {a}.detach().amin(); {new} = {a} * state.sum()
 """.strip().splitlines()
+# Another in ten has rows of several dimensions that are cut into chunks, with other work before and after.
+LONG_SIZES = [129, 200, 272, 300, 520]
+LONG_STATEMENTS = """
+{new} = {a} * {b}
+{new} = {a}.flip({d}) + {b}
+{new} = {a}.index_select({d}, {j} % {n}) * {b}
+{new} = {a}[..., ::2] + {b}[..., ::2]
+{new} = {a}.sum(({d}, {e})) * z[{j}[:1]]
+{new} = ({a} * {b}).sum((-1, -2)) * z[{j}[:1]]
+{new} = ({a}.index_select({d}, {j} % {n}) * {b}).mean((-1, -2), keepdim=True)
+{new} = ({a} - {b}).abs().amax(({d}, {e}), keepdim=True)
+{new} = ({a} + {b}).var(({d}, {e}), correction=0, keepdim=True)
+{new} = ({a} * {b}).sum() * 0.001 + {b}
+{new} = {a} - {b}; state.add_({new}.detach().mean())
+{new} = {a}.flatten(-2).argmax(-1) * ({a} + {b}).logsumexp((-1, -2))
+{new} = F.layer_norm({a} + {b}, {b}.shape[-2:], eps=0.1)
+{new} = {a}.transpose({d}, {e}).contiguous().transpose({d}, {e})
+{new} = {a}.index_add({d}, {j} % {n}, {a})
+""".strip().splitlines()
 
 
 def resized(array, dim, size):
@@ -100,6 +119,9 @@ def random_program(seed):
     shape = rng.choices(sizes, k=rng.randint(1, 4))
     while torch.Size(shape).numel() > most / 4:
         shape[shape.index(max(shape))] = rng.choice(SIZES[:6])
+    statements = STATEMENTS
+    if seed % 10 == 3:
+        statements, most, shape = LONG_STATEMENTS, 10**6, rng.sample([rng.randint(1, 3), *rng.sample(LONG_SIZES, 2)], 3)
     given = {"x": random_array(rng, shape), "y": random_array(rng, shape), "z": random_array(rng, shape[-1:])}
     given["state"], helpers = torch.randn(4).double(), {"torch": torch, "F": F, "spread": spread, "resized": resized}
     values, names, lines, length = {**given, "state": given["state"].clone()}, ["x", "y", "z"], [], rng.randint(2, 12)
@@ -114,7 +136,7 @@ def random_program(seed):
             f"j_{new}": torch.randint(rng.randint(1, 5), (n,)),
         }
         i, j = indices
-        line = rng.choice(STATEMENTS).format(new=new, a=a, b=b, d=d, e=e, n=n, k=rng.randrange(n), i=i, j=j)
+        line = rng.choice(statements).format(new=new, a=a, b=b, d=d, e=e, n=n, k=rng.randrange(n), i=i, j=j)
         trial = {**helpers, **values, **indices, "state": values["state"].clone()}
         try:
             exec(line, trial)

@@ -45,5 +45,20 @@ def test_an_extreme_of_values_that_depend_on_a_sum_finds_its_winner(backend, dty
         assert has_winner.all() and (gain.grad.sum(0) - 1).abs().max() < 0.01
 
 
+@pytest.mark.parametrize("shape", [(300, 260), (129, 513)])
+def test_a_gather_beside_a_long_transposed_sum(backend, shape):
+    x, y = torch.randint(9, (3, *shape[::-1])).mT, torch.randint(9, (2, *shape))
+    for function in (lambda x, y, i: (y * x[i]).sum((1, 2)), lambda x, y, i: (y * x[1:]).sum((1, 2)) * i[i]):
+        assert torch.equal(backend.run(function, x, y, torch.tensor([1, 0])), function(x, y, torch.tensor([1, 0])))
+
+
+def test_a_long_transposed_difference_is_kept_beside_its_sum(backend):
+    def function(a, b):
+        return a - b, (a - b).sum()
+
+    a, b = torch.randint(9, (300, 400)), torch.randint(9, (400, 300)).T
+    assert all(map(torch.equal, backend.run(function, a, b), function(a, b)))
+
+
 def test_hard_quotients_in_a_kernel_that_is_short_of_registers(device):
     fuzz.check(6300416, device)

@@ -19,4 +19,4 @@ mod stage;
 pub use domain::{Domain, Walk};
 pub use fault::FaultRecord;
 pub use segments::Phase;
-pub use stage::{Chunking, Stage};
+pub use stage::{Chunking, Cut, Stage};

@@ -5,13 +5,27 @@ use fuselane_graph::{Argument, DType, Formula, Layout, Op, Origin, PlannedPiece,
 use crate::segments::state_types;
 use crate::{Domain, Phase, Walk};
 
-/// How a schedule cuts the rows of a reduction.
+/// The shape of a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// Positions that follow each other.
+    Even,
+    /// A square in the last two dimensions, for a read that is transposed.
+    Squares,
+    /// No more than one dense run of a row with gaps, such as a channel of a batch of images.
+    Runs,
+}
+
+/// How a schedule cuts the rows of a reduction. The partial stage has other operands than the whole one, and must not
+/// decide again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunking {
     /// The number of chunks in a row.
     pub count: usize,
     /// The partial results of one row are neighbours. Otherwise those of one chunk are.
     pub is_along: bool,
+    /// The shape of a chunk.
+    pub cut: Cut,
 }
 
 /// The work of one launch.

@@ -9,7 +9,7 @@ use super::records::{TRIPLE, fields};
 use super::reduce::{VISITS_AT_ONCE, visits_at_once};
 use super::segments::{chunk_bits, members};
 use crate::reduction::costly_steps;
-use crate::{Chunking, Domain, Phase, Stage, Walk};
+use crate::{Chunking, Cut, Domain, Phase, Stage, Walk};
 
 /// The most bytes that a thread moves with one instruction.
 const VECTOR_BYTES: usize = 16;
@@ -77,11 +77,15 @@ fn chunk_length(domain: &Domain) -> usize {
 pub fn chunking(stage: &Stage) -> Option<Chunking> {
     let (domain, is_along) = (&stage.domain, goes_along(&stage.domain));
     let is_long = domain.length() > if is_along { LONGEST_ROW } else { LONGEST_COLUMN };
-    let count = || match tiled(domain) {
-        Some((domain, side)) => tile_counts(&domain, [side.into(); 2])[domain.kept..].iter().product(),
-        None => domain.length().div_ceil(chunk_length(domain)),
-    };
-    (is_long && stage.is_single_pass()).then(|| Chunking { count: count(), is_along })
+    (is_long && stage.is_single_pass()).then(|| {
+        let (count, cut) = match tiled(domain) {
+            Some((domain, side)) => {
+                (tile_counts(&domain, [side.into(); 2])[domain.kept..].iter().product(), Cut::Squares)
+            }
+            None => (domain.length().div_ceil(chunk_length(domain)), Cut::Even),
+        };
+        Chunking { count, is_along, cut }
+    })
 }
 
 /// If tiles suit a domain, their side, and the domain with their dimensions last. Each is a chunk of a reduction.
@@ -112,7 +116,9 @@ impl Launch {
             return Self::of_segments(stage, dim, alignments);
         }
         let (domain, tile_side) = match tiled(&stage.domain).filter(|_| is_alone) {
-            Some((domain, side)) if stage.is_partial() || !domain.reduces() => (domain, Some(side)),
+            Some((domain, side)) if stage.chunks.map_or(!domain.reduces(), |own| own.cut == Cut::Squares) => {
+                (domain, Some(side))
+            }
             _ if stage.domain.reduces() => return Self::of_rows(stage, alignments),
             _ => (stage.domain.clone(), None),
         };

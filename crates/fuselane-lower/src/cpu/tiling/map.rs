@@ -1,0 +1,76 @@
+//! The tiles of a stage without reductions.
+
+use fuselane_graph::Kind;
+
+use super::{
+    Route, SHARED_TILES, SHORT_ROW, STAGED_ONCE_TILE, STAGED_TILE, STAGING_BYTES, TRANSPOSED_WIDTH, Tiling,
+    joining_start,
+};
+use crate::cpu::{SHORT_CLASSES, Schedule};
+use crate::{Domain, Walk};
+
+/// Up to this length it pays to join rows if that costs only one copy, of an operand that all rows share.
+const JOINABLE_ROW: usize = 128;
+/// The bytes that a transposed tile reads in one run.
+const TRANSPOSED_RUN: usize = 512;
+/// The fewest elements of a transposed tile.
+const TRANSPOSED_TILE: usize = 4096;
+
+impl Tiling {
+    pub(super) fn of_map(mut domain: Domain, is_shared: bool) -> Self {
+        if domain.rank() == 1 {
+            domain.prepend_one(|_| 0);
+        }
+        let last = domain.rank() - 1;
+        let columns = domain.extents[last];
+        if columns < JOINABLE_ROW && domain.extents[last - 1] > 1 {
+            let joined = Self::joined(domain.clone(), STAGED_ONCE_TILE);
+            // Rows that an index names are best moved whole.
+            let reads = || domain.operands[..domain.reads].iter().filter(|walk| walk.strides[last] != 0);
+            let fetches_rows = reads().any(|walk| !walk.indexed.is_empty() && walk.strides[last] == walk.unit())
+                && !reads().any(|walk| walk.indexed.is_empty() && walk.dtype.kind() == Kind::Integer);
+            if joined.stages_once() && !fetches_rows {
+                return joined;
+            } else if columns < if fetches_rows { 3 } else { SHORT_ROW } {
+                return Self::joined(domain, 2 * STAGED_TILE);
+            }
+        }
+        let is_transposed = domain.gather_transposed().is_some();
+        let mut tiling = Self::routed(domain, Schedule::MAP, last - 1..last, 0..0);
+        let (domain, narrowest) = (&tiling.domain, tiling.staged_sizes().min().unwrap_or(1));
+        let (elements, width) = match tiling.staged_sizes().reduce(|sum, size| sum + size) {
+            Some(bytes) if is_transposed => {
+                let rows = (TRANSPOSED_RUN / narrowest).min(domain.extents[last - 1]);
+                let elements = (STAGING_BYTES / bytes).min(domain.count() / SHARED_TILES).min(rows * TRANSPOSED_WIDTH);
+                let elements = elements.max(TRANSPOSED_TILE);
+                (elements, elements / rows.min(elements.isqrt()))
+            }
+            Some(_) => (STAGED_TILE, STAGED_TILE),
+            None => (tiling.direct_tile(is_shared), tiling.direct_tile(is_shared)),
+        };
+        let width = tiling.fill(last..last + 1, width);
+        if tiling.fill(last - 1..last, elements / width) > 1
+            && let Some(longest) = SHORT_CLASSES.into_iter().find(|&longest| columns <= longest)
+        {
+            tiling.schedule = Schedule::Map { longest };
+        }
+        tiling
+    }
+
+    /// Tiles that the kernel sees as one long row.
+    fn joined(domain: Domain, elements: usize) -> Self {
+        let (rank, first) = (domain.rank(), joining_start(&domain.extents, JOINABLE_ROW));
+        let mut tiling = Self::routed(domain, Schedule::MAP, first..first, 0..0);
+        tiling.fill(first..rank, elements);
+        tiling
+    }
+
+    /// Whether the staged operands are the same in many tiles in a row.
+    fn stages_once(&self) -> bool {
+        let Some(cut) = (0..self.tile.len()).rfind(|&dim| self.tile[dim] < self.domain.extents[dim]) else {
+            return false;
+        };
+        let is_shared = |(walk, &route): (&Walk, &Route)| route != Route::Staged || walk.strides[cut] == 0;
+        self.domain.extents[cut] >= 8 * self.tile[cut] && self.domain.operands.iter().zip(&self.routes).all(is_shared)
+    }
+}
