@@ -186,7 +186,7 @@ pub enum Op {
     EveryThird(Value),
     /// The lanes of three numbers in turn.
     InterleaveThree(Value, Value, Value),
-    /// As many lanes of a number as the result has, from this one on.
+    /// As many lanes of a number as the result has, from this one on. On a GPU, also one lane of a mask.
     Extract(u16, Value),
     /// Lane `k` gets lane `k ^ distance` of a number.
     SwapLanes(u16, Value),

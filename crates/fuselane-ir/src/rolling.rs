@@ -31,13 +31,13 @@ pub(crate) fn roll<'b, 's>(copier: &mut Copier<'b>, statements: &'s [Statement])
     let initial: Vec<Val> = region.carried.iter().map(|carried| copier.val(carried.initial)).collect();
     let zero = builder.constant(0, Type::uniform(Scalar::I32));
     let one_lane = |lane, results: &[Val<'b>]| {
-        outer.iter().for_each(|&(value, whole)| copier.rename(value, pick(whole, lane, MOST_REPEATED)));
-        copier.rename(region.guard, pick(mask, lane, MOST_REPEATED));
+        let is_current = builder.iota(mask.lanes()).eq(lane);
+        outer.iter().for_each(|&(value, whole)| copier.rename(value, pick(whole, is_current, MOST_REPEATED)));
+        copier.rename(region.guard, pick(mask, is_current, MOST_REPEATED));
         for (carried, &result) in region.carried.iter().zip(results) {
-            copier.rename(carried.initial, pick(result, lane, 0));
+            copier.rename(carried.initial, pick(result, is_current, 0));
         }
         branch.iter().for_each(|&statement| copier.copy(statement, 1));
-        let is_current = builder.iota(mask.lanes()).eq(lane);
         let own = region.carried.iter().map(|carried| copier.val(carried.variable));
         own.zip(results).map(|(own, &earlier)| is_current.select(own, earlier)).collect()
     };
@@ -49,11 +49,11 @@ pub(crate) fn roll<'b, 's>(copier: &mut Copier<'b>, statements: &'s [Statement])
     Some(later)
 }
 
-/// One lane of a value. Masks, and what follows from a single other value, are computed again, so that fewer values
-/// stay in registers.
-fn pick<'b>(whole: Val<'b>, lane: Val<'b>, depth: usize) -> Val<'b> {
+/// The one lane of a value where `is_current` holds. Masks, and what follows from a single other value, are computed
+/// again, so that fewer values stay in registers.
+fn pick<'b>(whole: Val<'b>, is_current: Val<'b>, depth: usize) -> Val<'b> {
     let (builder, is_mask) = (whole.builder, whole.scalar() == Scalar::Bool);
-    let of = |value| pick(builder.val(value), lane, depth.saturating_sub(1)).value;
+    let of = |value| pick(builder.val(value), is_current, depth.saturating_sub(1)).value;
     let varies = |&&value: &&Value| !matches!(builder.definition(value), Some(Op::Constant(_) | Op::Argument(_)));
     let is_cheap = |op: Op| depth > 0 && (is_mask || op.operands().iter().filter(varies).count() == 1);
     match builder.definition(whole.value) {
@@ -61,8 +61,8 @@ fn pick<'b>(whole: Val<'b>, lane: Val<'b>, depth: usize) -> Val<'b> {
         Some(Op::Splat(value)) if builder.val(value).lanes() == 1 => builder.val(value),
         Some(op @ (Op::Constant(_) | Op::Argument(_))) => builder.define(op, Type::uniform(whole.scalar())),
         Some(op) if op.is_lanewise() && is_cheap(op) => builder.define(op.map(of), Type::uniform(whole.scalar())),
-        _ if is_mask => (whole & builder.iota(whole.lanes()).eq(lane)).any(),
+        _ if is_mask => (whole & is_current).any(),
         _ => (1..whole.lanes())
-            .fold(whole.extract(0, 1), |found, own| lane.eq(i64::from(own)).select(whole.extract(own, 1), found)),
+            .fold(whole.extract(0, 1), |found, lane| is_current.extract(lane, 1).select(whole.extract(lane, 1), found)),
     }
 }

@@ -91,7 +91,7 @@ fn gives(kernel: &Kernel, op: Op, ty: Type) -> bool {
         Op::Worker | Op::Group => ty == Type::uniform(Scalar::I32),
         Op::Splat(value) => of(value).scalar == ty.scalar && ty.lanes.is_multiple_of(of(value).lanes),
         Op::Extract(first, a) => {
-            (is_float || is_integer) && of(a).scalar == ty.scalar && first + ty.lanes <= of(a).lanes
+            (is_float || is_integer || ty.lanes == 1) && of(a).scalar == ty.scalar && first + ty.lanes <= of(a).lanes
         }
         Op::SwapLanes(distance, _) => {
             is_closed && (is_float || is_integer) && distance.is_power_of_two() && distance < ty.lanes
