@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import assert_same, fenced
 
-SIZES = [2, 3, 4, 5, 6, 7, 8, 12, 15, 16, 17, 31, 49, 63, 64, 130, 300]
+SIZES = [2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 17, 31, 49, 63, 64, 130, 300]
 TYPES = ["uint8", "int16", "float32", "float64"]
 
 FUNCTIONS = {

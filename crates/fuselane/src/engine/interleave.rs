@@ -6,15 +6,15 @@ use std::sync::OnceLock;
 
 use super::staging::{Plane, copy_each};
 
-const MOST_ROWS: usize = 8;
+const MOST_ROWS: usize = 10;
 const WORDS: usize = 32;
 
 /// Where the 16-bit words of each target vector come from.
 struct Shuffle {
-    /// Counted through all source vectors; a permutation looks only at the place within one.
+    /// Counted through all source vectors; a permutation looks only at the place within a pair.
     sources: [[u16; WORDS]; MOST_ROWS],
-    /// For each source vector, the words that it gives.
-    masks: [[u32; MOST_ROWS]; MOST_ROWS],
+    /// For each pair of source vectors, the words that it gives.
+    masks: [[u32; MOST_ROWS / 2]; MOST_ROWS],
 }
 
 impl Shuffle {
@@ -29,7 +29,7 @@ impl Shuffle {
             };
             let sources = from_fn(|vector| from_fn(|k| (element(vector, k / width) * width + k % width) as u16));
             let mask = |words: &[u16; WORDS], from| {
-                words.iter().rev().fold(0, |mask, &word| mask << 1 | u32::from(usize::from(word) / WORDS == from))
+                words.iter().rev().fold(0, |mask, &word| mask << 1 | u32::from(usize::from(word) / (2 * WORDS) == from))
             };
             Box::new(Self { sources, masks: sources.map(|words| from_fn(|from| mask(&words, from))) })
         })
@@ -53,6 +53,8 @@ pub unsafe fn interleave<T: Copy>(target: Plane, source: Plane, rows: usize, col
         5 => copy_rows::<T, 5>,
         6 => copy_rows::<T, 6>,
         7 => copy_rows::<T, 7>,
+        8 => copy_rows::<T, 8>,
+        9 => copy_rows::<T, 9>,
         MOST_ROWS => copy_rows::<T, MOST_ROWS>,
         _ => return false,
     };
@@ -75,10 +77,9 @@ unsafe fn copy_rows<T: Copy, const ROWS: usize>(target: Plane, source: Plane, co
             for row in 0..ROWS {
                 _mm_prefetch::<_MM_HINT_T0>(if separates { from } else { to }.wrapping_add(LEAD + 64 * row).cast());
                 let places = _mm512_loadu_si512(sources[row].as_ptr().cast());
-                let mut result = _mm512_permutexvar_epi16(places, vectors[0]);
-                for other in 1..ROWS {
-                    result = _mm512_mask_permutexvar_epi16(result, masks[row][other], places, vectors[other]);
-                }
+                let of_pair = |k: usize| _mm512_permutex2var_epi16(vectors[2 * k], places, vectors[(2 * k + 1) % ROWS]);
+                let result = (1..ROWS.div_ceil(2))
+                    .fold(of_pair(0), |result, pair| _mm512_mask_blend_epi16(masks[row][pair], result, of_pair(pair)));
                 _mm512_storeu_si512(to.offset(row as isize * to_step).cast(), result);
             }
         }

@@ -133,6 +133,7 @@ unsafe fn copy_specialised<T: Copy>(target: Plane, source: Plane, rows: usize, c
             -1 => copy_in_runs::<T>(target, stepping(-1), rows, columns),
             0 => copy_in_runs::<T>(target, stepping(0), rows, columns),
             1 => copy_in_runs::<T>(target, stepping(1), rows, columns),
+            2 => copy_in_runs::<T>(target, stepping(2), rows, columns),
             _ => copy_in_runs::<T>(target, source, rows, columns),
         }
     }
