@@ -212,8 +212,8 @@ impl Domain {
         }
     }
 
-    /// If segments have too few columns to fill a vector, lets a dimension before theirs make the columns instead: one
-    /// along which a read is dense, or else one whose rows are short enough to stay in a cache side by side.
+    /// If segments have too few columns to fill a vector, lets another dimension make the columns instead: one along
+    /// which a read is dense, or else one whose rows are short enough to stay in a cache side by side.
     pub fn widen_columns(&mut self) {
         const FEW: usize = 4;
         const SHORT: usize = 2048;
@@ -223,13 +223,14 @@ impl Domain {
             self.operands[..self.reads].iter().filter(of_elements).any(|walk| walk.strides[own] == walk.unit())
         };
         let wider = (0..last).filter(|&own| own != dim && self.extents[own] >= 2 * FEW.max(self.extents[last]));
-        let best = wider.max_by_key(|&own| is_dense(own));
-        let Some(best) = best.filter(|&own| is_dense(own) || (self.extents[last] < FEW && self.length() <= SHORT))
-        else {
-            return;
+        let suits = |&own: &usize| match self.extents[last] < FEW {
+            true => is_dense(own) || self.length() <= SHORT,
+            false => is_dense(own) && !is_dense(last),
         };
-        self.rotate(best..self.kept, 1);
-        self.segment_dim = Some(dim - usize::from(best < dim));
+        if let Some(best) = wider.filter(suits).max_by_key(|&own| is_dense(own)) {
+            self.rotate(best..self.kept, 1);
+            self.segment_dim = Some(dim - usize::from(best < dim));
+        }
     }
 
     /// Moves the first `count` of these dimensions behind the others.
