@@ -65,10 +65,8 @@ def _type(array: Any, dtype: Any) -> Any:
 
 
 def _memory_order(array: Any, memory_format: torch.memory_format) -> list[int]:
-    """The dimensions from the outermost in memory to the innermost."""
+    """The dimensions of a channels-last format, from the outermost in memory to the innermost."""
     rank = len(shape_of(array))
-    if memory_format is torch.contiguous_format:
-        return list(range(rank))
     if {torch.channels_last: 4, torch.channels_last_3d: 5}.get(memory_format) != rank:
         raise Unfusable("the memory format does not suit it")
     return [0, *range(2, rank), 1]
@@ -88,6 +86,8 @@ def _clone(input: Any, *, memory_format: torch.memory_format = torch.preserve_fo
 
 
 def _contiguous(array: Any, *, memory_format: torch.memory_format = torch.contiguous_format) -> Any:
+    if memory_format is torch.contiguous_format:
+        return REARRANGEMENTS["contiguous"](array)
     is_so = _native.is_contiguous(permuted(array, _memory_order(array, memory_format)))
     return array if is_so else in_format(array, memory_format)
 
