@@ -30,6 +30,8 @@ from timing import TIE, compare, to_numpy
 Function = Callable[..., Any]
 # The bytes of each array.
 SIZES = {"cpu": {"cached": 256 << 10, "large": 64 << 20}, "cuda": {"cached": 4 << 20, "large": 512 << 20}}
+# A row that takes more than this share of the peer's time is timed again, at length.
+CLOSE = 0.97
 POSITIVE = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "xlogy", "pow", "logit", "asin", "acos"}
 SMALL_SECOND = {"pow", "ldexp", "bitwise_left_shift", "bitwise_right_shift"}
 
@@ -117,6 +119,8 @@ def measure(
         return None
     times = compare(calls, rounds=3 if is_large else 5, seconds=0.002, drops_slow=True)
     best = min(times.keys() & {"torch", "numpy"}, key=times.__getitem__)
+    if times[f"ours on {best}"] > CLOSE * times[best]:
+        times = compare({name: calls[name] for name in (best, f"ours on {best}")}, rounds=21, seconds=0.002)
     return times[f"ours on {best}"], times[best], best
 
 

@@ -184,6 +184,9 @@ FITS = [
         (0, LOG_END**2), (3, 8)),
     odd("SIN", mp.sin, EIGHTH_TURN, (3, 6)),
     even("COS", mp.cos, EIGHTH_TURN, (4, 7)),
+    odd("TAN", mp.tan, EIGHTH_TURN, (6, 14)),
+    odd("SIN_PI", lambda x: mp.sinpi(x) / mp.pi, mp.mpf(0.5), (4, 8))._replace(
+        meaning="sin(pi x) / pi = x + x^3 P(x^2), for |x| <= 1/2"),
     odd("ASIN", mp.asin, mp.mpf(0.5), (5, 12)),
     odd("ATAN", mp.atan, mp.mpf(1), (8, 21)),
     fit("ATAN_FINE", "atan(x) = x - x^3 / 3 + x^5 P(x^2), for |x| <= 0.2", atan_tail, lambda s: s * s,

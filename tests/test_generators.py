@@ -8,6 +8,7 @@ import pytest
 import scipy.stats
 import torch
 import torch.nn.functional as F
+from fuselane._libraries.torch import seed_source
 from support import ALL_DTYPES, FLOATS, assert_same, counting, sample
 
 
@@ -45,14 +46,17 @@ def philox(seed, position):
     return low, high
 
 
-def test_random_numbers_are_philox_of_the_logical_position(backend):
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("x", [torch.zeros(5, 37).t(), torch.zeros(4, 160)], ids=["transposed", "dense"])
+def test_random_numbers_are_philox_of_the_logical_position(backend, x, first):
     # The first of the known answers that come with Random123.
     assert philox(0, 0) == (0xFF1DAE59, 0x6CD10DF2)
-    x = torch.zeros(5, 37).t()
     torch.manual_seed(3)
-    seed = torch.randint(2**63 - 1, (), device=backend.device).item()
+    array, salt = seed_source(0 if backend.name == "cuda" else None)()
+    seed = (array.item() + salt) % 2**64
     torch.manual_seed(3)
-    assert backend.run(torch.rand_like, x).flatten().tolist() == [(philox(seed, k)[0] >> 8) / 2**24 for k in range(185)]
+    drawn = backend.run(lambda x: torch.rand_like(x).flatten()[first:] * 2**24, x)
+    assert drawn.tolist() == [philox(seed, k // 2)[k % 2] >> 8 for k in range(first, x.numel())]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -64,8 +68,9 @@ def test_distributions(dtype):
     assert uniform.dtype == normal.dtype == dtype and uniform.min() >= 0 and uniform.max() < 1
     assert scipy.stats.kstest(uniform.double(), "uniform").statistic < tolerance
     assert scipy.stats.kstest(normal.double(), "norm").statistic < tolerance
-    samples = torch.stack([uniform[1:], uniform[:-1], normal[1:], other[1:]]).double()
-    assert (torch.corrcoef(samples) - torch.eye(4)).abs().max() < 0.01
+    samples = torch.stack([uniform[1:], uniform[:-1], normal[1:], normal[:-1], other[1:]]).double()
+    samples = torch.cat([samples, samples[2:4] ** 2])
+    assert (torch.corrcoef(samples) - torch.eye(7)).abs().max() < 0.01
 
 
 def test_draws_differ_between_calls_and_repeat_under_a_seed(backend):
@@ -81,6 +86,16 @@ def test_draws_differ_between_calls_and_repeat_under_a_seed(backend):
     assert grown == {"traces": 0, "compiles": 0, "launches": 1}
     assert torch.equal(draws[0], draws[2]) and not torch.equal(draws[0], draws[1])
     assert set(draws[0].tolist()) == {0, np.float32(4 / 3)} and abs(draws[0].mean() - 1) < 0.05
+
+
+def test_a_backward_pass_draws_what_its_own_forward_pass_drew(backend):
+    fused, x = fl.fuse(lambda x: F.dropout(x, 0.5), strict=True), backend.put(torch.ones(4000)).requires_grad_()
+    with torch.inference_mode():
+        fused(x)
+    results = [fused(x) for _ in range(3)]
+    assert not torch.equal(results[1], results[2])
+    for result in results:
+        assert torch.equal(torch.autograd.grad(result.sum(), x)[0], result)
 
 
 def test_dropout_at_its_ends_and_on_numpy():

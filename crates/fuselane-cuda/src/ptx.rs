@@ -7,6 +7,8 @@ use fuselane_ir::{
 /// The most argument words that a launch can take, from PTX 8.1 on.
 pub const MAX_ARGUMENT_WORDS: usize = 32764 / 8;
 const MAX_ARGUMENT_WORDS_BEFORE_8_1: usize = 4096 / 8;
+/// So many constants of eight bytes fit the cache for them.
+const MOST_NUMBERS: usize = 256;
 
 /// A compute capability, such as 90 for an H100.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,7 +41,8 @@ impl Architecture {
 pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     let kernel = &legalize(kernel, architecture.features());
     let lanes = vec![Vec::new(); kernel.types.len()];
-    let mut emitter = Emitter { kernel, lanes, counts: [0; 6], text: String::new(), later_lanes: Vec::new() };
+    let mut emitter =
+        Emitter { kernel, lanes, counts: [0; 6], text: String::new(), later_lanes: Vec::new(), numbers: Vec::new() };
     kernel.body.iter().for_each(|&statement| emitter.statement(statement));
 
     let (target, mut version) = architecture.target();
@@ -48,6 +51,10 @@ pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     }
     let mut module = format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
     module += &crate::effects::declarations(kernel);
+    if !emitter.numbers.is_empty() {
+        let numbers: Vec<String> = emitter.numbers.iter().map(|bits| format!("0x{bits:016X}")).collect();
+        module += &format!(".const .align 8 .b64 numbers[{}] = {{{}}};\n\n", numbers.len(), numbers.join(", "));
+    }
     let argument_bytes = 8 * kernel.argument_words.max(1);
     module += &format!(".visible .entry {}(.param .align 8 .b8 arguments[{argument_bytes}])\n", kernel.name);
     module += &format!(".maxntid {}\n{{\n", kernel.group_size);
@@ -82,6 +89,8 @@ pub(crate) struct Emitter<'k> {
     /// The held-back arithmetic of the lanes after the first. A division is a branch, past which the assembler moves
     /// nothing, so finishing one lane before the next keeps far fewer registers alive.
     later_lanes: Vec<String>,
+    /// The table of float64 constants. Loading one takes one instruction, and writing it out two.
+    numbers: Vec<u64>,
 }
 
 impl Emitter<'_> {
@@ -208,6 +217,13 @@ impl Emitter<'_> {
         let (ty, bits, width) = (signed(scalar), untyped(scalar), scalar.bits());
         let rounded = if scalar.is_float() { format!("rn.{ty}") } else { ty.to_owned() };
         let opcode = match op {
+            Op::Constant(value) if scalar == Scalar::F64 && value as u32 != 0 && self.numbers.len() < MOST_NUMBERS => {
+                let place = self.numbers.iter().position(|&known| known == value).unwrap_or_else(|| {
+                    self.numbers.push(value);
+                    self.numbers.len() - 1
+                });
+                return self.compute("ld.const.f64", scalar, &[&format!("[numbers+{}]", 8 * place)]);
+            }
             Op::Constant(value) => {
                 let literal = match scalar {
                     Scalar::F32 => format!("0f{value:08X}"),

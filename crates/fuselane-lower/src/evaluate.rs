@@ -53,6 +53,11 @@ pub trait Lanes<'b> {
         false
     }
 
+    /// Whether a counter may go up by one from lane to lane, and half of the lanes are a value of their own.
+    fn may_pair(&self, _counter: usize) -> bool {
+        false
+    }
+
     /// Where a value of these lanes can wait for a later pass, if there is such a place.
     fn shelf(&self, _: Scalar) -> Option<Access<Val<'b>>> {
         None
@@ -144,6 +149,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
             Step::Apply(Op::Check, _) => {
                 Element::new(*dtype, crate::fault::check([0, 1, 2, 3].map(|k| operands[k].value), self.lanes.live()))
+            }
+            Step::Apply(op @ (Op::Uniform | Op::Normal), steps) => {
+                let may_pair =
+                    matches!(self.formula.steps[steps[1] as usize].0, Step::Read(read) if self.lanes.may_pair(read));
+                plain(operations::draw(*op, [0, 1].map(|k| operands[k].value), *dtype, may_pair))
             }
             Step::Read(read) => Element::from_stored(*dtype, self.lanes.read(*read)),
             Step::Scalar(scalar) => plain(self.lanes.scalar(*scalar, ty)),

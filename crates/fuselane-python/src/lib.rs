@@ -21,6 +21,7 @@ mod record;
 mod reductions;
 mod replay;
 mod scope;
+mod seed;
 mod settings;
 mod shortcut;
 mod signature;

@@ -1,6 +1,8 @@
 //! The operations that the vocabulary calls by name, because they take more than operands. Each gives a fresh array.
 
-use fuselane_graph::{Dialect, Distribution, Effect, Error, Graph, NodeId, Op, Operand, Rearrangement, Shape, Source};
+use fuselane_graph::{
+    Dialect, Distribution, Effect, Error, Graph, NodeId, Number, Op, Operand, Rearrangement, Shape, Source,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -8,6 +10,7 @@ use pyo3::types::PyTuple;
 use crate::errors::Unfusable;
 use crate::host::{Kind, Place};
 use crate::operand::{dtype_of, operate, trace_among};
+use crate::seed::Seed;
 use crate::trace::{Input, Nature};
 use crate::traced::Traced;
 use crate::tree::Object;
@@ -109,9 +112,10 @@ pub fn random<'py>(
 ) -> PyResult<Object<'py>> {
     let (trace, place, shape, dtype) = (trace_among(&[])?, place_of(location)?, shape_of(shape)?, dtype_of(dtype)?);
     let distribution = if is_normal { Distribution::Normal } else { Distribution::Uniform };
-    let (seed, draw) = trace.lock()?.seed(py, place)?;
-    let value = trace.lock()?.operate(py, Nature::Copy, &mut [Input::Value(seed)], |graph, _, operands| {
-        let seed = graph.converted(operands[0], fuselane::DType::Int64)?;
+    let Seed { array, salt, draw } = trace.lock()?.seed(py, place)?;
+    let value = trace.lock()?.operate(py, Nature::Copy, &mut [Input::Value(array)], |graph, _, operands| {
+        let salt = salt.map_or(Number::Int(0).into(), |(salt, name)| Operand::Argument(Number::Int(salt), name));
+        let seed = graph.apply(Dialect::default(), Op::Add, &[operands[0], salt])?;
         graph.random(distribution, seed, draw, &shape, dtype)
     })?;
     Traced::new(py, &trace, value, None)
@@ -120,7 +124,7 @@ pub fn random<'py>(
 /// The call's random numbers come from this int64 array of one element, which must stay named.
 #[pyfunction]
 pub fn use_seed(seed: &Bound<'_, Traced>) -> PyResult<()> {
-    seed.get().trace.lock()?.seed = Some((seed.get().value, 0));
+    seed.get().trace.lock()?.seed = Some(Seed::of(seed.get().value));
     Ok(())
 }
 

@@ -7,8 +7,6 @@ use pyo3::types::PyType;
 use smallvec::SmallVec;
 
 use crate::autograd;
-use crate::errors::DeviceError;
-use crate::host::memory_of;
 use crate::shortcut::{Given, Shortcut};
 use crate::signature::Signature;
 use crate::step::{Addresses, Located, Step};
@@ -107,14 +105,19 @@ impl Replay {
         let object = |made: &[Located<'py>], slot: usize| {
             given.get(slot).map_or_else(|| &made[slot - given.len()].0, |array| array.0).clone()
         };
+        let mut salts = Vec::new();
         for action in &self.actions {
+            let salted;
             let step = match action {
-                Action::Run(step) => step,
-                Action::Draw(draw) => {
-                    let seed = draw.bind(py).call0()?;
-                    let memory = memory_of(&seed)?
-                        .ok_or_else(|| DeviceError::new_err("the generator gave no ordinary array"))?;
-                    made.push((seed, memory.address));
+                Action::Run(step) if step.salts.is_empty() => step,
+                Action::Run(step) => {
+                    salted = step.salted(&salts);
+                    &salted
+                }
+                Action::Draw(source) => {
+                    let (array, memory, salt) = crate::seed::next(source.bind(py))?;
+                    made.push((array, memory.address));
+                    salts.push(salt);
                     continue;
                 }
             };

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use fuselane::engine::{Context, LEAST_SHARED_NANOS, Placement, Program, Stream};
-use fuselane_graph::{DType, Dialect, Graph, Layout, NodeId, Strides};
+use fuselane_graph::{Binding, DType, Dialect, Graph, Layout, NodeId, Strides};
 use pyo3::intern;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -145,17 +145,27 @@ pub type Addresses = SmallVec<[usize; 8]>;
 pub type Scalars = SmallVec<[u64; 8]>;
 
 /// A plan, with the *slots* of its arrays: their numbers among all arrays of the call.
+#[derive(Clone)]
 pub struct Step {
     pub plan: Rc<Plan>,
     /// Autograd records the step, if it has this.
     pub derivative: Option<Rc<Derivative>>,
     pub scalars: Scalars,
+    /// The scalars that are the salts of seeds.
+    pub salts: Vec<Binding>,
     pub inputs: SmallVec<[usize; 4]>,
     /// The slot and byte offset of each existing output.
     pub targets: SmallVec<[(usize, isize); 2]>,
 }
 
 impl Step {
+    /// The step of a call that has drawn these salts.
+    pub fn salted(&self, salts: &[i64]) -> Self {
+        let mut step = self.clone();
+        self.salts.iter().for_each(|salt| step.scalars[salt.scalar] = salts[salt.name as usize] as u64);
+        step
+    }
+
     /// Appends the address of each input and existing output.
     #[inline]
     pub fn locate(&self, addresses: &mut Addresses, address: impl Fn(usize) -> usize) {

@@ -29,6 +29,9 @@ PURE_IDS = {
     *TRACED_FACTORIES,
 }
 
+# Odd and unrelated, so that no two states of a generator give one seed by any pattern.
+SEED_FACTOR, OFFSET_FACTOR = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
+
 EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 ADDRESS_FUNCTION = getattr(torch._C._dynamo.guards, "_torchinductor_pyobject_tensor_data_ptr", 0)
 # The engine finds their native methods on these.
@@ -57,9 +60,26 @@ def begin_span(name: str) -> Any:
     return span
 
 
-def seed_source(gpu: int | None) -> Callable[[], Any]:
-    """torch will not give out its generator's state during graph capture, so a seed is drawn from it."""
-    return functools.partial(torch.randint, 2**63 - 1, (), device=device_of(gpu))
+@functools.cache
+def _zero(gpu: int) -> Tensor:
+    """The copy from the host waits, so every stream sees it."""
+    with torch.inference_mode(False):
+        return torch.tensor(0, device=device_of(gpu))
+
+
+def seed_source(gpu: int | None) -> Callable[[], tuple[Tensor, int]]:
+    """A seed is a tensor plus a number. A GPU's generator gives out its state, except during graph capture."""
+    device = device_of(gpu)
+
+    def draw() -> tuple[Tensor, int]:
+        if gpu is None or torch.cuda.is_current_stream_capturing() or is_transformed():
+            return torch.randint(2**63 - 1, (), device=device), 0
+        generator = torch.cuda.default_generators[gpu]
+        offset = generator.get_offset()
+        generator.set_offset(offset + 4)
+        return _zero(gpu), (generator.initial_seed() * SEED_FACTOR + offset * OFFSET_FACTOR) % 2**64 - 2**63
+
+    return draw
 
 
 def describe(tensor: Tensor) -> tuple[Any, ...] | None:

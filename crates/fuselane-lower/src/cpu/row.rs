@@ -291,6 +291,11 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
         self.builder().argument(word::scalar(self.row.tile.types.len(), scalar), ty)
     }
 
+    fn may_pair(&self, _: usize) -> bool {
+        const WIDEST_REGISTER: u16 = 16;
+        self.count().is_multiple_of(2 * WIDEST_REGISTER)
+    }
+
     fn shelf(&self, scalar: Scalar) -> Option<Access<Val<'b>>> {
         let cell = Cell::of(scalar);
         let base = self.builder().scratch(Some(self.row.shelf? * cell.size()).filter(|&bytes| bytes <= MOST_STACK)?);

@@ -229,6 +229,12 @@ impl<'b> Lanes<'b> for Position<'_, 'b> {
         self.indexer.argument(Word::Scalar(scalar), ty)
     }
 
+    fn may_pair(&self, counter: usize) -> bool {
+        let (class, reach) = (self.indexer.class, &self.indexer.class.operands[counter]);
+        let counts_up = reach.is_dense || self.run.is_some_and(|dim| reach.strides[dim] == Stride::One);
+        self.lanes > 1 && class.is_packed && counts_up
+    }
+
     fn has_fetched(&self, read: usize) -> bool {
         matches!(self.fetched.get(read), Some(Some(_)))
     }

@@ -4,9 +4,9 @@ use std::f64::consts::{LN_2, LOG2_E};
 
 use fuselane_ir::Val;
 
-use super::Pair;
 use super::binary::{flip_sign, frexp, ldexp, least_normal};
 use super::coefficients::{COSH, EXP, EXP2, EXPM1, LN2, SINH, TANH, TANH_LIMIT};
+use super::{Pair, two_to};
 
 /// `x` as `whole * ln(2) + rest`, with `|rest| <= ln(2) / 2`.
 pub struct Reduced<'b> {
@@ -44,6 +44,11 @@ impl<'b> Reduced<'b> {
         EXP.at_signed(self.rest, self.sign).fma(self.rest, self.sign).fma(self.rest, 1.0)
     }
 
+    /// `expm1(rest)`, for a sign of 1.
+    fn small(&self) -> Val<'b> {
+        EXPM1.at(self.rest).fma(self.rest * self.rest, self.rest)
+    }
+
     /// `factor * exp(rest)`, with one large rounding.
     pub fn times(&self, factor: Val<'b>) -> Val<'b> {
         (EXP.at_signed(self.rest, self.sign).fma(self.rest, self.sign) * self.rest).fma(factor, factor)
@@ -52,6 +57,14 @@ impl<'b> Reduced<'b> {
     /// `2^whole`, which must be a normal number.
     pub fn power_of_two(&self) -> Val<'b> {
         power_from(self.shifted)
+    }
+
+    /// `value * 2^whole`, where `whole` is not positive.
+    pub fn shrink(&self, value: Val<'b>) -> Val<'b> {
+        /// Keeps the power of two a normal number.
+        const BOOST: i64 = 80;
+        let power = self.power_of_two().bits() + (BOOST << value.scalar().fraction_bits());
+        value * power.bitcast(value.scalar()) * two_to(-BOOST)
     }
 }
 
@@ -112,33 +125,21 @@ pub fn exp2(x: Val<'_>) -> Val<'_> {
 pub fn exp_times<'b>(x: Val<'b>, factor: Pair<'b>) -> Val<'b> {
     let limit = 3.0 * highest(x);
     let (reduced, (_, exponent)) = (Reduced::new(x.max(-limit).min(limit)), frexp(factor.value));
-    let product = (reduced.small() + factor.like(1.0)) * factor.map(|part| ldexp(part, -exponent));
+    let product = Pair::ordered_sum(x.like(1.0), reduced.small()) * factor.map(|part| ldexp(part, -exponent));
     ldexp(product.rounded(), reduced.whole + exponent)
 }
 
-impl<'b> Reduced<'b> {
-    /// `expm1(rest)`.
-    fn small(&self) -> Pair<'b> {
-        let rest = self.rest;
-        let lost = self.whole.fma(-LN2.of(rest)[1], self.rough - rest);
-        Pair::ordered_sum(rest, EXPM1.at(rest) * (rest * rest)).plus(lost.fma(rest, lost))
-    }
-}
-
-/// `expm1(x)`, for an `x` whose exponential is a normal number.
-pub fn fine_expm1(x: Val<'_>) -> Pair<'_> {
+/// An exponential that is a normal number, and whose distance from 1 keeps its digits.
+pub fn fine_exp(x: Val<'_>) -> Pair<'_> {
     let reduced = Reduced::new(x);
-    let power = Pair::from(reduced.power_of_two());
-    reduced.small().times(power.value) + (power - power.like(1.0))
+    Pair::fused(reduced.small(), reduced.power_of_two(), reduced.power_of_two())
 }
 
 /// `2^whole * expm1(rest) + (2^whole - 1)`, halved on the way so that the last finite results do not overflow.
 pub fn expm1(x: Val<'_>) -> Val<'_> {
     let reduced = Reduced::new(x.max(-negligible(x)).min(highest(x)));
-    let rest = reduced.rest;
-    let small = EXPM1.at(rest).fma(rest * rest, rest);
     let half_power = power_from(reduced.shifted - 1.0);
-    let halved = small.fma(half_power, half_power - 0.5);
+    let halved = reduced.small().fma(half_power, half_power - 0.5);
     let is_tiny = x.abs().lt((-negligible(x)).exp());
     is_tiny.select(x, halved + halved)
 }
@@ -152,12 +153,15 @@ pub fn tanh(x: Val<'_>) -> Val<'_> {
 
 /// By the addition theorems, for whole multiples of `ln(2)` and the rest. They are halved on the way, so that the last
 /// finite results do not overflow.
-pub fn sinh_cosh(x: Val<'_>) -> [Val<'_>; 2] {
+pub fn sinh_cosh<'b>(x: Val<'b>) -> [Val<'b>; 2] {
     let Reduced { shifted, rest, .. } = Reduced::new(x.abs().min(highest(x) + LN_2));
-    let (odd, even, zero) = (SINH.odd(rest), COSH.even(rest), exponent_shift(x));
+    let (square, zero) = (rest * rest, exponent_shift(x));
+    let (odd, even) = (SINH.at(square) * rest, COSH.at(square));
+    // From the smallest term up.
+    let sum = |own: Val<'b>, other: Val<'b>| (own + other.fma(rest, own.fma(even, other * odd) * square)) * 2.0;
     let growth = power_from(shifted - 2.0);
     let decay = power_from((2.0 * zero - 2.0) - shifted.min(zero + 64.0));
     let (sinh, cosh) = (growth - decay, growth + decay);
     let is_tiny = x.abs().lt(least_normal(x) * 4.0);
-    [is_tiny.select(x, flip_sign(sinh.fma(even, cosh * odd) * 2.0, x)), cosh.fma(even, sinh * odd) * 2.0]
+    [is_tiny.select(x, flip_sign(sum(sinh, cosh), x)), sum(cosh, sinh)]
 }

@@ -83,14 +83,15 @@ impl<'b> Split<'b> {
 
     fn pair(&self, precision: Precision) -> Pair<'b> {
         let (exponent, (u, lost), ln2) = (self.exponent, self.variable(), LN2_SHORT.of(self.fraction));
-        let (square, u_error) = (u * u, lost * u.fma(-0.5, 1.0));
-        let head = Pair::ordered_sum(exponent * ln2[0], u);
+        let (square, u_error, value) = (u * u, lost * u.fma(-0.5, 1.0), exponent.fma(ln2[0], u));
+        let head = Pair::new(value, exponent.fma(ln2[0], -value) + u);
         if precision == Precision::Plain {
             return head.plus(exponent.fma(ln2[1], (u * square).fma(LOG.at(square), u_error)));
         }
-        let exact = Pair::new(u, u_error);
-        let cubic = exact * exact * (exact * THIRD.pair(u).times(0.25));
-        let tail = exponent.fma(ln2[1], (u * square * square).fma(LOG_FINE.at(square), u_error + cubic.error()));
+        let cube = Pair::from(u) * Pair::from(u) * Pair::from(u);
+        let cubic = cube * THIRD.pair(u).times(0.25);
+        let small = u_error.fma(square.fma(0.25, 1.0), cubic.error());
+        let tail = exponent.fma(ln2[1], (cube.value * square).fma(LOG_FINE.at(square), small));
         let body = Pair::ordered_sum(head.value, cubic.value);
         Pair::ordered_sum(body.value, body.error() + head.error() + tail)
     }
@@ -110,8 +111,17 @@ fn with_split<'b, const N: usize>(x: Val<'b>, finish: impl Fn(&Split<'b>) -> [Va
 }
 
 pub fn log_pair(x: Pair<'_>, precision: Precision) -> Pair<'_> {
-    let [value, error] = with_split(x.value, |split| [split.pair(precision).value, split.pair(precision).error()]);
-    Pair::new(value, error).inherit(x, || 1.0 / x.value)
+    log_of_scaled(x, None, precision)
+}
+
+/// The logarithm of `x * 2^exponent`. Unless `x` and its reciprocal are normal numbers, only the value has a meaning.
+pub fn log_of_scaled<'b>(x: Pair<'b>, exponent: Option<Val<'b>>, precision: Precision) -> Pair<'b> {
+    let [value, error] = with_split(x.value, |split| {
+        let exponent = exponent.map_or(split.exponent, |exponent| split.exponent + exponent);
+        let log = Split { exponent, ..*split }.pair(precision);
+        [log.value, log.error()]
+    });
+    Pair::new(value, error).inherit(x, || x.value.like(1.0).tame_div(x.value))
 }
 
 pub fn log(x: Val<'_>) -> Val<'_> {

@@ -25,7 +25,7 @@ pub use gamma::{digamma, lgamma, trigamma};
 pub use inverse_trigonometry::{acos, asin, atan, atan2};
 pub use logarithm::{log, log1p, log2, log10, logaddexp, logit};
 pub use power::{by_squaring, pow, power};
-pub use trigonometry::{sin_cos, sin_cos_pi, tan};
+pub use trigonometry::{sin_cos, sin_cos_of_quarters, tan};
 
 use pair::Pair;
 

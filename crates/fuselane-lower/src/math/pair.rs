@@ -29,6 +29,12 @@ impl<'b> Pair<'b> {
         Self::new(value, small - (value - large))
     }
 
+    /// `a * b + large`, where the product is the smaller term.
+    pub fn fused(a: Val<'b>, b: Val<'b>, large: Val<'b>) -> Self {
+        let value = a.fma(b, large);
+        Self::new(value, a.fma(b, large - value))
+    }
+
     pub fn like(self, number: f64) -> Self {
         self.value.like(number).into()
     }
@@ -44,7 +50,11 @@ impl<'b> Pair<'b> {
 
     /// With `factor` times the error of `source`.
     pub fn inherit(self, source: Self, factor: impl FnOnce() -> Val<'b>) -> Self {
-        source.error.map_or(self, |error| Self::new(self.value, error.fma(factor(), self.error())))
+        match (source.error, self.error) {
+            (None, _) => self,
+            (Some(error), None) => self.plus(error * factor()),
+            (Some(error), Some(own)) => Self::new(self.value, error.fma(factor(), own)),
+        }
     }
 
     /// The nearest float, for a finite pair.
@@ -80,7 +90,18 @@ impl<'b> Pair<'b> {
 
     pub fn sqrt(self) -> Self {
         let root = self.value.sqrt();
-        Self::new(root, ((-root).fma(root, self.value) + self.error()) / (root + root))
+        Self::new(root, self.plus((-root).fma(root, self.value)).error() * root.like(1.0).tame_div(root + root))
+    }
+
+    /// As [`Val::tame_div`]. Quotients with one divisor share its reciprocal.
+    pub fn tame_div(self, divisor: Self) -> Self {
+        let inverse = divisor.value.like(1.0).tame_div(divisor.value);
+        let value = self.value * inverse;
+        Self::new(value, self.remainder(divisor, value) * inverse)
+    }
+
+    fn remainder(self, divisor: Self, quotient: Val<'b>) -> Val<'b> {
+        self.plus((-quotient).fma(divisor.value, self.value)).inherit(divisor, || -quotient).error()
     }
 }
 
@@ -127,7 +148,6 @@ impl ops::Div for Pair<'_> {
 
     fn div(self, other: Self) -> Self {
         let value = self.value / other.value;
-        let residue = Self { value, ..self }.plus((-value).fma(other.value, self.value)).inherit(other, || -value);
-        Self::new(value, residue.error() / other.value)
+        Self::new(value, self.remainder(other, value) / other.value)
     }
 }

@@ -4,7 +4,7 @@ use fuselane_ir::Val;
 
 use super::Pair;
 use super::binary::{flip_sign, is_finite};
-use super::exponential::{Reduced, highest, lowest};
+use super::exponential::{Reduced, highest, lowest, ordinary};
 use super::logarithm::{Precision, log_pair};
 
 /// A positive power.
@@ -34,9 +34,13 @@ pub fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
         [log.value, log.error()]
     });
     let product = Pair::new(value, error) * Pair::from(y);
-    let bounded = product.value.max(lowest(x)).min(highest(x));
-    let reduced = Reduced::of_pair(Pair::new(bounded, bounded.eq(product.value).select(product.error(), 0.0)), 1.0);
-    let magnitude = reduced.significand().scale(reduced.whole);
+    let extreme = || {
+        let bounded = product.value.max(lowest(x)).min(highest(x));
+        let reduced = Reduced::of_pair(Pair::new(bounded, bounded.eq(product.value).select(product.error(), 0.0)), 1.0);
+        reduced.significand().scale(reduced.whole)
+    };
+    let reduced = Reduced::of_pair(product, 1.0);
+    let magnitude = product.value.abs().gt(ordinary(x)).rarely(extreme, reduced.significand() * reduced.power_of_two());
     let special = || {
         let is_whole = |y: Val<'b>| y.trunc().eq(y);
         let signed = (is_whole(y) & !is_whole(y * 0.5)).select(flip_sign(magnitude, x), magnitude);

@@ -5,14 +5,14 @@ use std::f64::consts::{FRAC_2_PI, PI};
 use fuselane_ir::{Scalar, Val};
 
 use super::binary::flip_sign;
-use super::coefficients::{COS, HALF_PI, SIN, TURNS_PER_RADIAN};
+use super::coefficients::{COS, HALF_PI, SIN, TAN, TURNS_PER_RADIAN};
 use super::{Pair, two_to};
 
 /// A positive angle as whole quarter turns and the rest.
 struct Angle<'b> {
     /// An integer whose two lowest bits count them.
     quarters: Val<'b>,
-    rest: Pair<'b>,
+    rest: Val<'b>,
 }
 
 impl<'b> Angle<'b> {
@@ -20,13 +20,11 @@ impl<'b> Angle<'b> {
         let (shift, parts) = (x.scalar().rounding_shift(), HALF_PI.of(x));
         let shifted = x.fma(FRAC_2_PI, shift);
         let whole = shifted - shift;
-        let rough = whole.fma(-parts[0], x);
-        let rest = whole.fma(-parts[2], whole.fma(-parts[1], rough));
-        let lost = (Pair::from(rough) - Pair::from(whole) * Pair::from(x.like(parts[1])) - Pair::from(rest)).sum();
+        let rest = parts.iter().fold(x, |rest, &part| whole.fma(-part, rest));
         let is_huge = x.gt(two_to(if x.scalar() == Scalar::F64 { 40 } else { 16 })) & x.lt(f64::INFINITY);
         let [quarters, rest] =
             x.builder().remember("angle", x, || is_huge.rarely_each(|| reduce_huge(x), [shifted.bits(), rest]));
-        Self { quarters, rest: Pair::new(rest, is_huge.select(x.like(0.0), whole.fma(-parts[2], lost))) }
+        Self { quarters, rest }
     }
 
     /// Turns the sine and cosine of the rest into those of the angle, and of its negative where `sign` is negative.
@@ -41,8 +39,7 @@ impl<'b> Angle<'b> {
     }
 
     fn sin_cos(&self, sign: Val<'b>) -> [Val<'b>; 2] {
-        let rest = self.rest.value;
-        self.rotate([SIN.odd(rest), COS.even(rest)], sign)
+        self.rotate([SIN.odd(self.rest), COS.even(self.rest)], sign)
     }
 }
 
@@ -79,25 +76,30 @@ pub fn sin_cos(x: Val<'_>) -> [Val<'_>; 2] {
 }
 
 pub fn tan(x: Val<'_>) -> Val<'_> {
-    let [sin, cos] = sin_cos(x);
-    flip_sign(sin, cos).tame_div(cos.abs())
+    let Angle { quarters, rest } = Angle::new(x.abs());
+    let slope = TAN.odd(rest.abs());
+    let sign = (quarters << i64::from(x.scalar().bits() - 1)) ^ rest.bits() ^ x.bits();
+    flip_sign((quarters & 1).ne(0).select(x.like(1.0).tame_div(slope), slope), sign)
 }
 
 /// The sine and cosine of `pi * x`.
 pub fn sin_cos_pi(x: Val<'_>) -> [Val<'_>; 2] {
     let turn = (x * 0.5).round().fma(-2.0, x);
     let whole = (turn + turn).round();
-    let quarters = (whole + x.scalar().rounding_shift()).bits();
-    Angle { quarters, rest: (whole.fma(-0.5, turn) * PI).into() }.sin_cos(x.like(1.0))
+    sin_cos_of_quarters((whole + x.scalar().rounding_shift()).bits(), whole.fma(-0.5, turn) * PI)
 }
 
-/// The sine and cosine, with a few more digits.
+/// The sine and cosine of whole quarter turns, as an integer, and a rest of up to `pi / 4` either way.
+pub fn sin_cos_of_quarters<'b>(quarters: Val<'b>, rest: Val<'b>) -> [Val<'b>; 2] {
+    Angle { quarters, rest }.sin_cos(rest.like(1.0))
+}
+
+/// The sine and cosine without their last rounding, so that their distance from 1 keeps its digits.
 pub fn fine_sin_cos(x: Val<'_>) -> [Pair<'_>; 2] {
-    let angle = Angle::new(x.abs());
-    let (rest, square) = (angle.rest.value, angle.rest * angle.rest);
-    let sin = Pair::ordered_sum(rest, SIN.at(square.value) * square.value * rest);
-    let cos = square.like(1.0) + square * Pair::from(COS.at(square.value));
-    let sin = sin.inherit(angle.rest, || cos.value);
+    let angle @ Angle { rest, .. } = Angle::new(x.abs());
+    let square = rest * rest;
+    let (sin, cos) =
+        (Pair::fused(SIN.at(square) * square, rest, rest), Pair::fused(COS.at(square), square, x.like(1.0)));
     let [values, errors] = [[sin.value, cos.value], [sin.error(), cos.error()]].map(|parts| angle.rotate(parts, x));
     [0, 1].map(|k| Pair::new(values[k], errors[k]))
 }

@@ -53,8 +53,8 @@ pub fn apply<'b>(op: Op, operands: [Element<'b>; 3], dtype: DType) -> Element<'b
         Op::Sinh => sinh(x),
         Op::Cosh => cosh(x),
         Op::Tanh => tanh(x),
-        Op::Sigmoid => logistic(x, x.like(1.0)),
-        Op::Silu => logistic(x, x),
+        Op::Sigmoid => logistic(x, None),
+        Op::Silu => logistic(x, Some(x)),
         _ => unreachable!("typing refuses {op:?} of complex numbers"),
     };
     Element::from_parts(dtype, [result.re, result.im])

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use crate::element::Element;
 
 pub use cast::from_bool;
+pub use random::draw;
 
 /// `op` of `operands`, as a value of `dtype`.
 pub fn apply<'b>(op: Op, operands: &[Element<'b>], dtype: DType) -> Element<'b> {
@@ -32,8 +33,6 @@ pub fn apply<'b>(op: Op, operands: &[Element<'b>], dtype: DType) -> Element<'b> 
         (Op::Retype, _) => Element::from_parts(dtype, x.parts()),
         (Op::Where, _) => Element::select(x.value, y, z),
         (Op::Complex, _) => Element::from_parts(dtype, [x.value, y.value]),
-        (Op::Uniform, _) => real(random::uniform(x.value, y.value, dtype)),
-        (Op::Normal, _) => real(random::normal(x.value, y.value, dtype)),
         (_, Kind::Bool) => real(boolean::apply(op, values)),
         (_, Kind::Integer) => real(integer::apply(op, values, x.dtype)),
         (_, Kind::Float) => real(float::apply(op, values)).stored_as(sign_of_half(op, x, y)),

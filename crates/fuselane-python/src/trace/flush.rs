@@ -78,6 +78,7 @@ impl Trace {
             derivative: (!pending.sources.is_empty()).then(|| Derivative::of(&plan, is_source.collect())).flatten(),
             plan,
             scalars: SmallVec::from_slice(pending.graph.scalars()),
+            salts: pending.graph.bindings().to_vec(),
             inputs: pending.inputs.clone(),
             targets,
         };

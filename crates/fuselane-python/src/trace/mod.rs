@@ -27,6 +27,7 @@ use crate::errors::{TraceError, Unfusable};
 use crate::gil::UnderGil;
 use crate::host::{Kind, Library, Memory, Place};
 use crate::replay::{Action, Recipe, Setting};
+use crate::seed::Seed;
 
 /// A value's place in [`Trace::values`].
 pub type ValueId = usize;
@@ -141,8 +142,8 @@ pub struct Trace {
     pub had_gradients: bool,
     /// Some array requires a gradient.
     pub has_gradients: bool,
-    /// The latest seed, and the number of its latest draw.
-    pub seed: Option<(ValueId, u32)>,
+    /// The latest seed.
+    pub seed: Option<Seed>,
     /// Nothing has happened so far that the guards do not cover.
     pub is_replayable: bool,
     actions: Vec<Action>,
@@ -213,7 +214,7 @@ impl Trace {
     pub fn for_rule(graph: Graph, place: Place, seed: NodeId) -> Self {
         let pending = Pending { graph, place: Some(place), ..Pending::default() };
         let mut trace = Self { pending, is_rule: true, ..Self::new(true, true, None) };
-        trace.seed = Some((trace.add_node(place, seed), 0));
+        trace.seed = Some(Seed::of(trace.add_node(place, seed)));
         trace
     }
 

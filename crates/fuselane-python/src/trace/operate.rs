@@ -10,6 +10,7 @@ use super::{Array, Input, Trace, Transform, ValueId, torch_setting};
 use crate::errors::{DeviceError, TraceError, Unfusable, from_graph};
 use crate::host::{Kind, Library, Place, memory_of};
 use crate::replay::Action;
+use crate::seed::{self, Seed};
 
 /// A longer graph, or one with more inputs, is cut into several kernels.
 const MOST_NODES: usize = 2048;
@@ -77,25 +78,23 @@ impl Trace {
         if self.pending.is_urgent { self.flush(py) } else { Ok(()) }
     }
 
-    /// A seed from the library's generator, and how many draws it has served. Code that is not guarded may have
-    /// reseeded the generator, so it gets a fresh one each time.
-    pub fn seed(&mut self, py: Python<'_>, place: Place) -> PyResult<(ValueId, u32)> {
-        if let Some((value, draws)) =
-            self.seed.as_mut().filter(|(value, _)| self.is_replayable && self.values[*value].place == place)
+    /// A seed from the library's generator. Code that is not guarded may have reseeded the generator, so it gets a
+    /// fresh one each time.
+    pub fn seed(&mut self, py: Python<'_>, place: Place) -> PyResult<Seed> {
+        if let Some(seed) =
+            self.seed.as_mut().filter(|seed| self.is_replayable && self.values[seed.array].place == place)
         {
-            *draws += 1;
-            return Ok((*value, *draws));
+            seed.draw += 1;
+            return Ok(*seed);
         }
-        let draw =
+        let source =
             Library::get(py, place.kind)?.adapter.bind(py).call_method1(intern!(py, "seed_source"), (place.gpu,))?;
-        let seed = draw.call0()?;
-        let memory = memory_of(&seed)?
-            .filter(|memory| memory.place == place)
-            .ok_or_else(|| Unfusable::new_err("the generator gave no ordinary array"))?;
-        let value = self.add_array(seed.unbind(), memory, false);
+        let (array, memory, salt) = seed::next(&source).map_err(|error| Unfusable::new_err(error.to_string()))?;
+        let array = self.add_array(array.unbind(), memory, false);
         self.refuse_transforms(py, place)?;
-        self.actions.push(Action::Draw(draw.unbind()));
-        Ok(*self.seed.insert((value, 0)))
+        let number = self.actions.iter().filter(|action| matches!(action, Action::Draw(_))).count();
+        self.actions.push(Action::Draw(source.unbind()));
+        Ok(*self.seed.insert(Seed { salt: Some((salt, number as u32)), ..Seed::of(array) }))
     }
 
     /// Keeps replays from running under `torch.func`, which would wrap what they ask torch for.

@@ -58,9 +58,9 @@ pub fn fine_sqrt(z: Fine<'_>) -> Fine<'_> {
     let [factor, back] = [2, -1].map(|halves| taming(z.re.value, z.im.value, halves));
     let tame = z.map(|part| part.times(factor));
     let [across, up] = [tame.re, z.im].map(|side| side.map(|part| flip_sign(part, side.value)));
-    let large = (tame.squared_magnitude().sqrt() + across).times(0.5).sqrt().times(back);
+    let large = (Pair::from(square_of(tame.map(|part| part.value)).sqrt()) + across).times(0.5).sqrt().times(back);
     let is_zero = large.value.eq(0.0);
-    let [large, small] = [large, up / large.times(2.0)].map(|part| Pair::select(is_zero, part.like(0.0), part));
+    let [large, small] = [large, up.tame_div(large.times(2.0))].map(|part| Pair::select(is_zero, part.like(0.0), part));
     let is_left = z.re.value.lt(0.0);
     Complex {
         re: Pair::select(is_left, small, large),

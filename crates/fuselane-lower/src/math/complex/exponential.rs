@@ -7,7 +7,7 @@ use fuselane_ir::Val;
 use super::{Complex, Fine, Plain};
 use crate::math::binary::{copysign, flip_sign, is_finite, is_infinite};
 use crate::math::coefficients::LN2;
-use crate::math::exponential::{Reduced, exp_times, fine_expm1, lowest, negligible, ordinary};
+use crate::math::exponential::{self as real, Reduced, exp_times, lowest, negligible, ordinary, sinh_cosh};
 use crate::math::trigonometry::{fine_sin_cos, sin_cos};
 use crate::math::{Pair, two_to};
 
@@ -35,65 +35,63 @@ pub fn exp(z: Plain<'_>) -> Plain<'_> {
     )
 }
 
-/// The exponential of a number with more digits than its type.
+/// The exponential of a number with more digits than its type. Each part's error must be near its last place, or less.
 pub fn fine_exp(z: Fine<'_>) -> Plain<'_> {
-    let z = z.map(Pair::normalized);
-    // The error of a huge angle is an angle in its own right.
-    let (lost, limit) = (z.im.error(), two_to(-1 - z.im.value.scalar().fraction_bits() / 2));
-    let [sin, cos] = (lost.abs().gt(limit) & is_finite(lost))
-        .rarely_each(|| sin_cos(lost), [is_finite(lost).select(lost, 0.0), lost.like(1.0)]);
-    let direction = turn(z.im.value) * Complex { re: cos, im: sin }.fine();
-    let drift = z.re.error().abs().lt(0.5).select(z.re.error(), 0.0);
-    stretched(z.map(|part| part.value), direction.map(|part| part.plus(part.value * drift)))
+    let (x, y, limit) = (z.re.value, z.im.value, two_to(z.im.value.scalar().fraction_bits() / 2 - 2));
+    let ([sin, cos], reduced, lost) = (sin_cos(y), Reduced::of_pair(z.re, 1.0), z.im.error());
+    let direction = Complex { re: (-sin).fma(lost, cos), im: cos.fma(lost, sin) };
+    let extreme = || {
+        // The error of a huge angle is an angle in its own right.
+        let [sin, cos] = sin_cos(is_finite(lost).select(lost, 0.0));
+        let direction = turn(y) * Complex { re: cos, im: sin }.fine();
+        let drift = z.re.error().abs().lt(0.5).select(z.re.error(), 0.0);
+        stretched(Complex { re: x, im: y }, direction.map(|part| part.plus(part.value * drift)))
+    };
+    let common = direction.map(|part| reduced.times(part) * reduced.power_of_two());
+    let is_ordinary = x.abs().le(ordinary(x)) & y.abs().lt(limit);
+    Plain::rarely(!is_ordinary, extreme, Complex { im: y.eq(0.0).select(y, common.im), ..common })
 }
 
 pub fn exp2(z: Plain<'_>) -> Plain<'_> {
     fine_exp(z.fine().map(|part| part * LN2.pair(z.re)))
 }
 
-/// `exp(z) - sign`, for a real part of ordinary size, and a sign of 1 or -1. With `c = sign * cos(y)`, its real
-/// part is `sign * (c * expm1(x) - (1 - c))`, and `1 - c` is `sin(y)^2 / (1 + c)` where it would cancel.
-fn exp_less<'b>(x: Val<'b>, direction: Fine<'b>, sign: f64) -> Fine<'b> {
-    let (growth, cos) = (fine_expm1(x), direction.re.times(sign));
-    let one = cos.like(1.0);
-    let deficit = Pair::select(cos.value.gt(0.5), direction.im * direction.im / (one + cos), one - cos);
-    Complex { re: (growth * cos - deficit).times(sign), im: (growth + one).normalized() * direction.im }
-}
-
 pub fn expm1(z: Plain<'_>) -> Plain<'_> {
     let direction = turn(z.im);
-    let near = exp_less(z.re, direction, 1.0).rounded();
+    let power = direction.map(|part| part * real::fine_exp(z.re));
+    let near = Complex { re: power.re - power.re.like(1.0), ..power }.rounded();
     let far = || stretched(z, direction) - z.like(1.0);
-    Plain::select(z.is_zero(), z, Plain::rarely(!z.re.abs().le(negligible(z.re)), far, near))
+    Plain::select(z.is_zero(), z, Plain::rarely(!z.re.abs().le(ordinary(z.re)), far, near))
 }
 
-/// `numerator / (1 + exp(-z))`. On the left, both are multiplied by `exp(z)`, whose magnitude comes last.
-pub fn logistic<'b>(z: Plain<'b>, numerator: Plain<'b>) -> Plain<'b> {
-    let is_left = z.re.lt(0.0);
-    let direction = turn(is_left.select(z.im, -z.im));
-    let denominator = exp_less((-z.re.abs()).max(-ordinary(z.re)), direction, -1.0).map(Pair::normalized);
-    let one = z.like(1.0).fine();
-    let top =
-        Complex { re: Pair::select(is_left, direction.re, one.re), im: Pair::select(is_left, direction.im, one.im) };
-    let bounded = Complex { re: numerator.re.max(2.0 * lowest(z.re)), ..numerator };
-    let result = (top.over(denominator) * bounded.fine()).map(|part| exp_times(is_left.select(z.re, 0.0), part));
-    let result = Plain::select(z.re.gt(-2.0 * lowest(z.re)), numerator, result);
-    Plain::select(z.re.eq(f64::NEG_INFINITY), z.like(0.0), result)
-}
-
-/// `sinh(x)` and `cosh(x)`, up to where they are equal.
-fn sinh_cosh(x: Val<'_>) -> [Pair<'_>; 2] {
-    let growth = fine_expm1(x.abs().min(negligible(x)));
-    let decay = growth / (growth + growth.like(1.0));
-    let sinh = Pair::select(growth.value.eq(x.abs()), x.abs().into(), (growth + decay).times(0.5));
-    [sinh.map(|part| flip_sign(part, x)), (growth - decay).times(0.5) + growth.like(1.0)]
+/// `1 / (1 + exp(-z))`, times `factor` if there is one. With `w = exp(-|x| + i y)`, it is `(1 + w) / |1 + w|^2` on the
+/// right, and has `|w|^2` for the first 1 on the left.
+pub fn logistic<'b>(z: Plain<'b>, factor: Option<Plain<'b>>) -> Plain<'b> {
+    let (is_left, direction, magnitude) = (z.re.lt(0.0), turn(z.im), real::fine_exp(-z.re.abs()));
+    let (w, one) = (direction.map(|part| part * magnitude), magnitude.like(1.0));
+    let sum = Pair::ordered_sum(one.value, w.re.value).plus(w.re.error());
+    let square = Complex { re: Pair::ordered_sum(sum.value, sum.error()), ..w }.squared_magnitude();
+    let top = Complex { re: w.re + Pair::select(is_left, magnitude * magnitude, one), ..w };
+    let near = top.map(|part| part.tame_div(square).rounded());
+    let near = factor.map_or(near, |factor| Complex {
+        re: near.re.fma(factor.re, -near.im * factor.im),
+        im: near.re.fma(factor.im, near.im * factor.re),
+    });
+    let far = || {
+        let limit = factor.unwrap_or(z.like(1.0));
+        let bounded = Complex { re: limit.re.max(2.0 * lowest(z.re)), ..limit };
+        let left = (direction * bounded.fine()).map(|part| exp_times(z.re, part));
+        Plain::select(z.re.eq(f64::NEG_INFINITY), z.like(0.0), Plain::select(is_left, left, limit))
+    };
+    Plain::rarely(z.re.abs().gt(ordinary(z.re)), far, near)
 }
 
 /// `sinh(z)` if `is_odd`, and otherwise `cosh(z)`.
 fn hyperbolic(z: Plain<'_>, is_odd: bool) -> Plain<'_> {
-    let (direction, [sinh, cosh]) = (turn(z.im), sinh_cosh(z.re));
-    let [first, second] = if is_odd { [sinh, cosh] } else { [cosh, sinh] };
-    let near = Complex { re: first * direction.re, im: second * direction.im }.rounded();
+    let ([sin, cos], [sinh, cosh]) = (sin_cos(z.im), sinh_cosh(z.re));
+    let (direction, [first, second]) =
+        (Complex { re: cos, im: sin }.fine(), if is_odd { [sinh, cosh] } else { [cosh, sinh] });
+    let near = Complex { re: first * cos, im: second * sin };
     let far = || {
         // Halving a subnormal sine would round it.
         let shifted = Pair::from(z.re.abs()) - LN2.pair(z.re);
@@ -102,7 +100,7 @@ fn hyperbolic(z: Plain<'_>, is_odd: bool) -> Plain<'_> {
             stretched(Complex { re: shifted.value, ..z }, direction.map(|part| part.plus(part.value * drift)));
         if is_odd { Complex { re: flip_sign(re, z.re), im } } else { Complex { re, im: flip_sign(im, z.re) } }
     };
-    let result = Plain::rarely(!z.re.abs().le(negligible(z.re)), far, near);
+    let result = Plain::rarely(!z.re.abs().le(ordinary(z.re)), far, near);
     // A factor of zero stays zero, even if the angle is unknown.
     let settle = |part| (z.re.eq(0.0) & !is_finite(z.im)).select(z.re.like(0.0), part);
     if is_odd { Complex { re: settle(result.re), ..result } } else { Complex { im: settle(result.im), ..result } }
@@ -116,11 +114,12 @@ pub fn cosh(z: Plain<'_>) -> Plain<'_> {
     hyperbolic(z, false)
 }
 
-/// `(sinh(x) cosh(x) + i sin(y) cos(y)) / (sinh(x)^2 + cos(y)^2)`.
+/// With `g = expm1(2 |x|)` and `h = 4 (g + 1) cos(y)`, it is `(g^2 + 2 g + i h sin(y)) / (g^2 + h cos(y))`.
 pub fn tanh(z: Plain<'_>) -> Plain<'_> {
-    let (Complex { re: cos, im: sin }, [sinh, cosh]) = (turn(z.im), sinh_cosh(z.re));
-    let denominator = sinh * sinh + cos * cos;
-    let near = Complex { re: sinh * cosh, im: sin * cos }.map(|part| (part / denominator).rounded());
+    let (Complex { re: cos, im: sin }, g) = (turn(z.im), Pair::from(real::expm1(z.re.abs() * 2.0)));
+    let h = Pair::from(g.value.fma(4.0, 4.0)) * cos;
+    let near = Complex { re: g * g + g.times(2.0), im: h * sin }.map(|part| part.tame_div(g * g + h * cos).sum());
+    let near = Complex { re: flip_sign(near.re, z.re), ..near };
     let far = || {
         let result =
             Complex { re: copysign(z.re.like(1.0), z.re), im: exp_times(z.re.abs() * -2.0, (sin * cos).times(4.0)) };

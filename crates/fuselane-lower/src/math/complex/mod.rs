@@ -76,12 +76,6 @@ impl<'b> Fine<'b> {
     fn squared_magnitude(self) -> Pair<'b> {
         self.re * self.re + self.im * self.im
     }
-
-    /// For a divisor that is safe to square.
-    fn over(self, divisor: Self) -> Self {
-        let square = divisor.squared_magnitude();
-        (self * divisor.conj()).map(|part| part / square)
-    }
 }
 
 impl<T: ops::Add<Output = T>> ops::Add for Complex<T> {
