@@ -2,7 +2,10 @@
 //!
 //! When registers run out, the value whose next use is farthest away gives up its own. A value that is ever
 //! read from its stack slot is stored there where it is made, so its home is always valid: evicting costs no
-//! code, and the end of a region restores the registers of its start with loads alone.
+//! code, and the end of a region restores the registers of its start with loads alone. One that only a branch evicts
+//! is stored at the start of that branch instead, which is seldom taken.
+
+use std::ops::Range;
 
 use iced_x86::{Code, Register};
 use smallvec::SmallVec;
@@ -32,8 +35,8 @@ pub enum Step {
         places: SmallVec<[Place; 4]>,
         mask: Option<(Register, bool)>,
     },
-    /// Stores a fresh value to its slot, if it has one.
-    Save(Reg, u8),
+    /// Stores a value to its slot from this register. The last number is the position.
+    Save(Reg, u8, usize),
     Enter {
         skip: Code,
     },
@@ -61,7 +64,10 @@ struct Allocator<'f> {
     numbers: Vec<Option<u8>>,
     /// The real registers that the current instruction holds on to, by class.
     locked: [u32; 3],
-    needs_slot: Vec<bool>,
+    /// For each value, the positions within which its slot must be valid.
+    slot_uses: Vec<SmallVec<[Range<usize>; 1]>>,
+    /// The open regions: the position of each that is a branch, and the registers at their starts.
+    regions: Vec<(Option<usize>, Occupants)>,
     steps: Vec<Step>,
 }
 
@@ -74,10 +80,10 @@ pub fn allocate(function: &Function, isa: Isa) -> Allocation {
         occupants: [[None; 32]; 3],
         numbers: vec![None; function.registers.len()],
         locked: [0; 3],
-        needs_slot: vec![false; function.registers.len()],
+        slot_uses: vec![SmallVec::new(); function.registers.len()],
+        regions: Vec::new(),
         steps: Vec::with_capacity(2 * function.items.len()),
     };
-    let mut at_entry = Vec::new();
     for (position, item) in function.items.iter().enumerate() {
         allocator.position = position;
         allocator.locked = [0; 3];
@@ -88,17 +94,28 @@ pub fn allocate(function: &Function, isa: Isa) -> Allocation {
                 if is_loop {
                     allocator.prepare_loop();
                 }
-                at_entry.push(allocator.occupants);
+                allocator.regions.push(((!is_loop).then_some(position), allocator.occupants));
                 allocator.steps.push(Step::Enter { skip });
+                let held = allocator.occupants.into_iter().flat_map(|class| class.into_iter().zip(0..));
+                let is_needed = |reg: &Reg| !is_loop && allocator.liveness.lives[reg.index()].end > position;
+                let saves = held.filter_map(|(reg, number)| Some(Step::Save(reg.filter(is_needed)?, number, position)));
+                allocator.steps.extend(saves);
             }
             Item::Exit { repeat } => {
-                allocator.restore(&at_entry.pop().expect("regions nest"));
+                let (_, at_entry) = *allocator.regions.last().expect("regions nest");
+                allocator.restore(&at_entry);
+                allocator.regions.pop();
                 allocator.steps.push(Step::Exit { repeat });
             }
         }
     }
     let (slots, slot_count) = allocator.share_slots();
-    Allocation { steps: allocator.steps, slots, slot_count }
+    let Allocator { mut steps, slot_uses, .. } = allocator;
+    steps.retain(|step| match step {
+        Step::Save(reg, _, position) => slot_uses[reg.index()].iter().any(|range| range.contains(position)),
+        _ => true,
+    });
+    Allocation { steps, slots, slot_count }
 }
 
 impl Allocator<'_> {
@@ -162,7 +179,15 @@ impl Allocator<'_> {
     }
 
     fn home(&mut self, reg: Reg) -> Place {
-        self.needs_slot[reg.index()] |= self.function.home(reg) == Home::Stack;
+        if self.function.home(reg) == Home::Stack {
+            let was_held = |at_entry: &Occupants| at_entry[self.function.class(reg) as usize].contains(&Some(reg));
+            let branch = self.regions.iter().rev().find_map(|(enter, at_entry)| enter.filter(|_| was_held(at_entry)));
+            let (range, uses) = (
+                branch.map_or(0..usize::MAX, |enter| enter..self.liveness.exits[enter]),
+                &mut self.slot_uses[reg.index()],
+            );
+            uses.extend((!uses.contains(&range)).then_some(range));
+        }
         Place::Home(reg)
     }
 
@@ -193,7 +218,7 @@ impl Allocator<'_> {
 
     fn assign(&mut self, variable: Reg, value: Reg) {
         let number = self.copy(variable, value);
-        self.steps.push(Step::Save(variable, number));
+        self.steps.push(Step::Save(variable, number, self.position));
     }
 
     fn address(&mut self, Address { base, index, offset }: Address) -> Place {
@@ -222,7 +247,7 @@ impl Allocator<'_> {
                 Operand::Imm32(value) => Place::Imm32(value),
                 Operand::Write(reg, view) => {
                     let number = self.claim(reg, self.position + 1);
-                    written = Some(Step::Save(reg, number));
+                    written = Some(Step::Save(reg, number, self.position));
                     Place::Register(view.register(number))
                 }
                 Operand::Update { new, old, view } => {
@@ -231,7 +256,7 @@ impl Allocator<'_> {
                         _ => self.copy(new, old),
                     };
                     self.occupy(new, number);
-                    written = Some(Step::Save(new, number));
+                    written = Some(Step::Save(new, number, self.position));
                     Place::Register(view.register(number))
                 }
             };
@@ -287,7 +312,7 @@ impl Allocator<'_> {
     /// Numbers the stack slots; values whose lives do not meet share one.
     fn share_slots(&self) -> (Vec<Option<u32>>, usize) {
         let lives = &self.liveness.lives;
-        let mut spilled: Vec<usize> = (0..lives.len()).filter(|&reg| self.needs_slot[reg]).collect();
+        let mut spilled: Vec<usize> = (0..lives.len()).filter(|&reg| !self.slot_uses[reg].is_empty()).collect();
         spilled.sort_unstable_by_key(|&reg| lives[reg].start);
         let mut slots = vec![None; lives.len()];
         let mut by_end = std::collections::BinaryHeap::new();

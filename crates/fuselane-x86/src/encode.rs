@@ -40,11 +40,10 @@ pub fn encode(function: &Function, allocation: &Allocation, isa: Isa) -> Result<
     for step in &allocation.steps {
         match *step {
             Step::Instruction { code, ref places, mask } => writer.instruction(code, places, mask)?,
-            Step::Save(reg, number) if allocation.slots[reg.index()].is_some() => {
+            Step::Save(reg, number, _) => {
                 let (view, _, store) = function.class(reg).moves(isa);
                 writer.instruction(store, &[Place::Home(reg), Place::Register(view.register(number))], None)?;
             }
-            Step::Save(..) => {}
             Step::Enter { skip } => {
                 writer.write(Instruction::with_branch(skip, writer.offset as u64)?)?;
                 open.push(writer.offset);

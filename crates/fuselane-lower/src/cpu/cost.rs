@@ -45,6 +45,8 @@ struct Cost {
     instructions: usize,
     /// The most registers alive at once.
     registers: usize,
+    /// Whether a branch depends on values of 64 bits.
+    has_wide_branch: bool,
 }
 
 fn trial(formula: &Formula) -> Kernel {
@@ -88,7 +90,9 @@ fn cost(formula: &Formula) -> Cost {
             i32::from(matches!(statement, Statement::Enter(_))) - i32::from(matches!(statement, Statement::Exit(_)));
     }
     let words = |value: fuselane_ir::Value| kernel.type_of(value).scalar.bits() as usize / 32;
-    let (mut is_alive, mut alive, mut cost) = (vec![false; varies.len()], 0, Cost { instructions: 0, registers: 1 });
+    let has_wide_branch = !kernel.regions.is_empty() && formula.steps.iter().any(|(_, dtype)| dtype.part().size() == 8);
+    let (mut is_alive, mut alive, mut cost) =
+        (vec![false; varies.len()], 0, Cost { instructions: 0, registers: 1, has_wide_branch });
     for (statement, written) in common.into_iter().rev() {
         alive -= written.iter().filter(|value| is_alive[value.index()]).map(|&value| words(value)).sum::<usize>();
         let reads = kernel.reads(statement).into_iter().filter(|read| varies[read.index()]);
@@ -130,6 +134,7 @@ pub fn nanos(Stage { formula, domain, .. }: &Stage) -> f64 {
 /// step, as long as it fits the registers.
 pub fn unrolling(formula: &Formula, unit: VectorUnit) -> u16 {
     const LONG: usize = 1000;
-    let Cost { instructions, registers } = cost(formula);
-    1 << (unit.registers / registers).clamp(1, if instructions > LONG { 2 } else { 4 }).ilog2()
+    let Cost { instructions, registers, has_wide_branch } = cost(formula);
+    // A branch keeps a mask for each register, and there are few registers for masks.
+    1 << (unit.registers / registers).clamp(1, if instructions > LONG || has_wide_branch { 2 } else { 4 }).ilog2()
 }

@@ -84,10 +84,8 @@ fn quotient<'b>(x: Val<'b>, y: Val<'b>, dtype: DType, rounding: Rounding) -> Val
         _ => down,
     };
     let shifted = (to_float(x).fma(inverse, offset) + shift).bits();
-    if dtype.size() == 4 {
+    if dtype.size() <= 4 {
         return shifted.convert(Scalar::I32);
-    } else if dtype.size() < 4 {
-        return shifted - shift.bits();
     }
     let offset = |x: Val<'b>| if dtype.is_unsigned() { x } else { x + SMALL };
     let is_large = ((offset(x) | offset(y)) & (-2 * SMALL)).ne(0) & y.ne(0);
