@@ -83,6 +83,18 @@ def test_numpy_result_types(function):
         assert (type(actual), actual.dtype) == (type(expected), expected.dtype), (a, b)
 
 
+def test_three_numpy_types_promote_in_any_order():
+    functions = [np.clip, lambda *arrays: np.stack(arrays)]
+    for function, dtypes in itertools.product(functions, itertools.permutations(["i1", "u1", "u2", "f2", "f4"], 3)):
+        arrays = [np.ones(2, dtype) for dtype in dtypes]
+        assert fl.fuse(function, strict=True)(*arrays).dtype == function(*arrays).dtype, dtypes
+
+
+@pytest.mark.parametrize("function", [np.positive, lambda x: +x, np.copy, lambda x: x.copy(), lambda x: x.astype("f8")])
+def test_copies_of_an_array_without_dimensions_are_scalars_as_in_numpy(function):
+    assert type(fl.fuse(function, strict=True)(np.ones(()))) is type(function(np.ones(())))
+
+
 def test_integers_become_floats_as_in_each_library():
     fused = fl.fuse(torch.exp, strict=True)
     assert fused(torch.ones(2, dtype=torch.int64)).dtype == torch.float32

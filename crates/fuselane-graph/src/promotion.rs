@@ -1,5 +1,9 @@
 //! The common type of several operands, by PyTorch's rules or NumPy's.
 
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
 use crate::{DType, Kind};
 
 /// Whose conventions an expression follows, for result types and result layouts.
@@ -56,12 +60,15 @@ impl Dialect {
     /// Operands fall into tiers, and a lower tier counts only if it is of a higher kind.
     pub(crate) fn promote(self, operands: impl Iterator<Item = Contribution>) -> DType {
         let mut tiers: [Option<DType>; 3] = [None; 3];
-        for operand in operands {
-            let (tier, dtype) = match operand {
-                Contribution::ZeroDim(dtype) if self != Self::NumPy => (1, dtype),
-                Contribution::Array(dtype) | Contribution::ZeroDim(dtype) => (0, dtype),
-                Contribution::Number(kind) => (2, self.default_of(kind)),
-            };
+        let tiered = |operand| match operand {
+            Contribution::ZeroDim(dtype) if self != Self::NumPy => (1, dtype),
+            Contribution::Array(dtype) | Contribution::ZeroDim(dtype) => (0, dtype),
+            Contribution::Number(kind) => (2, self.default_of(kind)),
+        };
+        // The highest kind comes first, so int8 and uint8 do not become int16 before they meet a float16.
+        let mut operands: SmallVec<[(usize, DType); 4]> = operands.map(tiered).collect();
+        operands.sort_by_key(|(_, dtype)| Reverse(dtype.kind()));
+        for (tier, dtype) in operands {
             tiers[tier] = Some(tiers[tier].map_or(dtype, |common| self.promote_pair(common, dtype)));
         }
         let outranks = |upper: DType, lower: DType| match (upper.kind(), lower.kind()) {

@@ -177,7 +177,7 @@ _FUNCTIONS: dict[str, Adapter] = {
     "stack": lambda arrays, axis=0: _rearranging.stack(arrays, axis),
     "hstack": lambda tup: _rearranging.cat(tup, int(tup[0].ndim > 1)),
     "vstack": lambda tup: _rearranging.cat([part[None] if part.ndim == 1 else part for part in tup]),
-    "copy": lambda a: CLONE(a),
+    "copy": lambda a: CLONE(a) if shape_of(a) else CONTIGUOUS(a),
     "shape": shape_of,
     "size": lambda a: math.prod(shape_of(a)),
     "ndim": lambda a: len(shape_of(a)),

@@ -65,7 +65,7 @@ impl Trace {
         value.is_scalar = place.kind == Kind::NumPy
             && value.shape.is_empty()
             && match nature {
-                Nature::Elementwise(op) => !matches!(op, Op::Where | Op::Clone | Op::Contiguous),
+                Nature::Elementwise(op) => !matches!(op, Op::Where | Op::Contiguous),
                 _ => nature == Nature::Reduction,
             };
         (value.node, value.repeats) = (Some(node), repeats);

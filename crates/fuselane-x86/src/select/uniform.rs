@@ -5,7 +5,7 @@ use iced_x86::Code::{self, *};
 
 use super::{Parts, Selector, Width};
 use crate::machine::Operand::{self, Imm32, Memory, Read, ReadAnywhere};
-use crate::machine::{Class, Home, Reg, View};
+use crate::machine::{Address, Base, Class, Home, Reg, View};
 
 impl Width {
     pub(super) fn general(self) -> View {
@@ -35,6 +35,10 @@ impl Selector<'_> {
                 self.emit(Movsxd_r64_rm32, View::Qword, &[ReadAnywhere(self.parts(narrow)[0], View::Dword)])
             }
             Op::Load(access) => self.load_uniform(access)?,
+            // It spares the copy of an operand that is needed again.
+            Op::Binary(Binary::Add, a, b) if scalar == Scalar::I64 && self.facts[a.index()].readers > 1 => {
+                self.emit(Lea_r64_m, View::Qword, &[Memory(self.sum(a, b))])
+            }
             Op::Binary(binary, a, b) => {
                 let (is_wide, view) = (scalar == Scalar::I64, Width::of(scalar).general());
                 let sized = |narrow, wide| if is_wide { wide } else { narrow };
@@ -61,6 +65,12 @@ impl Selector<'_> {
             _ => return None,
         };
         Some(Parts::from_elem(reg, 1))
+    }
+
+    pub(super) fn sum(&self, a: Value, b: Value) -> Address {
+        let small = self.constant_bits(b).and_then(|bits| i16::try_from(bits as i64).ok());
+        let index = small.is_none().then(|| (self.parts(b)[0], 1));
+        Address { base: Base::Register(self.parts(a)[0]), index, offset: small.map_or(0, i64::from) }
     }
 
     fn second_operand(&self, value: Value, with_immediate: Code, with_register: Code) -> (Code, Operand) {
