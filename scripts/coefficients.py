@@ -227,7 +227,8 @@ SUMS = {
 def terms_of(value: mp.mpf, precisions: list[int]) -> list[mp.mpf]:
     terms: list[mp.mpf] = []
     for bits in precisions:
-        terms.append(rounded(value - sum(terms), bits))
+        # A short term is cut off, so that the rest has its sign, and an infinite factor gives no NaN.
+        terms.append(mp.mpf(value - sum(terms), prec=bits, rounding="n" if bits in BITS else "d"))
     return terms
 
 

@@ -119,3 +119,16 @@ def test_complex_special_values_and_cuts_follow_c99(backend, name, dtype):
     )
     wrong = ~agrees.all(1)
     assert not wrong.any(), list(zip(z[wrong].tolist(), actual[wrong].tolist(), expected[wrong].tolist(), strict=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [1, 32])
+def test_quotients_are_correctly_rounded(backend, dtype, width):
+    """Rows are of one magnitude each, so that a hard neighbour does not take the others into its branch."""
+    rows, limits = 20_000 if backend.name == "cuda" else 300, torch.finfo(dtype)
+    edges = torch.tensor([0, -0.0, 1, -1, math.inf, math.nan, limits.max, limits.tiny], dtype=dtype)
+    divisors = torch.cat([any_bits(dtype, rows), (torch.randn(rows, dtype=dtype) * 10).exp(), edges.repeat(4)])[:, None]
+    x = any_bits(dtype, len(divisors))[:, None] * (1 + torch.rand(len(divisors), 32, dtype=dtype))
+    divisors = divisors * (1 + torch.rand(len(divisors), width, dtype=dtype) * (torch.arange(width) > 0))
+    x[::2, 0], x[::3, 1] = 0, -0.0
+    assert_same(backend.run(torch.div, x, divisors), x / divisors)

@@ -8,8 +8,7 @@ import pytest
 import scipy.stats
 import torch
 import torch.nn.functional as F
-from fuselane._libraries.torch import seed_source
-from support import ALL_DTYPES, FLOATS, assert_same, counting, sample
+from support import ALL_DTYPES, COMPLEX, FLOATS, assert_same, counting, sample
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.int8, torch.int32, torch.int64])
@@ -52,8 +51,9 @@ def test_random_numbers_are_philox_of_the_logical_position(backend, x, first):
     # The first of the known answers that come with Random123.
     assert philox(0, 0) == (0xFF1DAE59, 0x6CD10DF2)
     torch.manual_seed(3)
-    array, salt = seed_source(0 if backend.name == "cuda" else None)()
-    seed = (array.item() + salt) % 2**64
+    # A GPU's seed is a mix of its generator's seed and offset.
+    on_gpu = (3 * 0xD1342543DE82EF95 + 4 * 0xAF251AF3B0F025B5) % 2**64
+    seed = on_gpu if backend.name == "cuda" else torch.randint(2**63 - 1, ()).item()
     torch.manual_seed(3)
     drawn = backend.run(lambda x: torch.rand_like(x).flatten()[first:] * 2**24, x)
     assert drawn.tolist() == [philox(seed, k // 2)[k % 2] >> 8 for k in range(first, x.numel())]
@@ -71,6 +71,15 @@ def test_distributions(dtype):
     samples = torch.stack([uniform[1:], uniform[:-1], normal[1:], normal[:-1], other[1:]]).double()
     samples = torch.cat([samples, samples[2:4] ** 2])
     assert (torch.corrcoef(samples) - torch.eye(7)).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("dtype", COMPLEX[1:])
+def test_the_parts_of_complex_draws_are_independent(dtype):
+    x = torch.zeros(200_000, dtype=dtype)
+    uniform, normal = map(torch.view_as_real, fl.fuse(lambda x: (torch.rand_like(x), torch.randn_like(x)), strict=True)(x))
+    assert scipy.stats.kstest(uniform.flatten(), "uniform").statistic < 0.005
+    assert scipy.stats.kstest(normal.flatten() * 2**0.5, "norm").statistic < 0.005
+    assert (torch.corrcoef(torch.cat([uniform, normal, normal**2], 1).T) - torch.eye(6)).abs().max() < 0.02
 
 
 def test_draws_differ_between_calls_and_repeat_under_a_seed(backend):

@@ -51,7 +51,7 @@ def assemble(directory, architecture, kernels, may_spill=False):
         assert finished.returncode == 0, finished.stderr
         assert may_spill or " 0 bytes spill stores" in finished.stderr
         # Without a rounding, the assembler may contract or approximate. A quotient refines its reciprocal.
-        code = code.replace("rcp.approx.ftz.f32", "")
+        code = code.replace("rcp.approx.ftz", "")
         assert not re.search(r"\b(add|sub|mul|div|fma|sqrt)\.f(32|64)|\.approx|\.ftz", code)
 
 

@@ -40,6 +40,13 @@ def case(rng, count):
     return x, dims, torch.randint(named, (size,)), torch.randint(named, x.shape)
 
 
+@pytest.mark.parametrize("shape", [(3, 9, 131), (3, 133, 130), (2, 17, 256), (5, 2, 8, 132)])
+def test_short_rows_whose_results_lie_across_them(backend, shape):
+    x = torch.randint(9, shape).float()
+    x = x.permute(*reversed(range(x.ndim)))
+    assert_same(backend.run(lambda x: x.amax(-1) - x.sum(-1), x), x.amax(-1) - x.sum(-1))
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_random_shapes(backend, name):
     rng, function = random.Random(name + backend.name), FUNCTIONS[name]

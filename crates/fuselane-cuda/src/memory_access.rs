@@ -1,6 +1,6 @@
 //! Loads and stores in PTX. Aligned lanes move up to 16 bytes at a time, packed into words.
 
-use fuselane_ir::{Access, Cell, Pattern, Scalar, Space, Type, Value};
+use fuselane_ir::{Access, Binary, Cell, Op, Pattern, Scalar, Space, Type, Value};
 
 use crate::ptx::Emitter;
 
@@ -17,22 +17,56 @@ struct Transfer {
     lanes_per_word: usize,
 }
 
+/// A register, if there is one, plus a constant. The assembler cannot move the constant of an index into an access by
+/// itself, since it does not know that an index never wraps.
+pub(crate) type Sum = (Option<String>, i32);
+
 fn vector(words: &[String]) -> String {
     if words.len() == 1 { words[0].clone() } else { format!("{{{}}}", words.join(", ")) }
 }
 
 impl Emitter<'_> {
-    fn element_address(&mut self, access: Access, lane: usize) -> String {
+    fn sum_of(&self, register: &str) -> Sum {
+        self.sums.get(register).cloned().unwrap_or_else(|| (Some(register.into()), 0))
+    }
+
+    /// Records the constant term of a lane of `op`. The assembler drops the sums that no address uses.
+    pub(crate) fn note_sum(&mut self, register: &str, op: Op, lane: usize, sources: &[String]) {
+        const LARGEST: i64 = 1 << 16;
+        let sums: Vec<Sum> = sources.iter().map(|source| self.sum_of(source)).collect();
+        let (rest, constant) = match (op, &sums[..]) {
+            _ if self.sums.contains_key(register) => return,
+            (Op::Constant(bits), _) => (None, (bits as i32).into()),
+            (Op::Iota, _) => (None, lane as i64),
+            (Op::Splat(_), [(rest, constant)]) => (rest.clone(), (*constant).into()),
+            (Op::Binary(Binary::Mul, ..), &[(None, a), (None, b)]) => (None, i64::from(a) * i64::from(b)),
+            (Op::Binary(Binary::Add, ..), [(Some(_), 0), (Some(_), 0)]) => return,
+            (Op::Binary(Binary::Add, ..), [(one, a), (other, b)]) => {
+                let rests = one.iter().chain(other).cloned();
+                (rests.reduce(|x, y| self.compute("add.s32", Scalar::I32, &[&x, &y])), i64::from(*a) + i64::from(*b))
+            }
+            _ => return,
+        };
+        if constant.abs() <= LARGEST {
+            self.sums.insert(register.into(), (rest, constant as i32));
+        }
+    }
+
+    /// The operand for the element of a lane, and `further` bytes.
+    fn address(&mut self, access: Access, lane: usize, further: usize) -> String {
         let size = if access.pattern == Pattern::Offsets { 1 } else { access.cell.size() };
-        let (index, size) = (self.lane(access.index, lane), size.to_string());
+        let (index, constant) = self.sum_of(&self.lane(access.index, lane));
         let opcode =
             if self.kernel.type_of(access.index).scalar == Scalar::I32 { "mad.wide.s32" } else { "mad.lo.s64" };
-        let address = self.compute(opcode, Scalar::I64, &[&index, &size, &self.lane(access.base, 0)]);
-        if access.space == Space::Global {
-            return address;
+        let mut address = self.lane(access.base, 0);
+        if let Some(index) = index {
+            address = self.compute(opcode, Scalar::I64, &[&index, &size.to_string(), &address]);
         }
-        let scratch = self.compute("mov.u64", Scalar::I64, &["scratch"]);
-        self.compute("add.s64", Scalar::I64, &[&scratch, &address])
+        if access.space == Space::Shared {
+            let scratch = self.compute("mov.u64", Scalar::I64, &["scratch"]);
+            address = self.compute("add.s64", Scalar::I64, &[&scratch, &address]);
+        }
+        format!("[{address}+{}]", i64::from(constant) * size as i64 + further as i64)
     }
 
     fn transfers(&mut self, access: Access, lanes: usize) -> Vec<Transfer> {
@@ -50,14 +84,11 @@ impl Emitter<'_> {
             Cell::U8 | Cell::U16 if lanes_per_word == 1 => format!("u{}", 8 * size),
             _ => format!("b{}", 8 * size.max(4)),
         };
-        let first = self.element_address(access, 0);
         let transfer = |first_lane: usize| {
             let place = first_lane / lanes_per_place;
             let address = match access.pattern {
-                Pattern::Indexed | Pattern::Offsets | Pattern::Records(_) if place > 0 => {
-                    format!("[{}]", self.element_address(access, place))
-                }
-                _ => format!("[{first}+{}]", first_lane * size),
+                Pattern::Indexed | Pattern::Offsets | Pattern::Records(_) => self.address(access, place, 0),
+                _ => self.address(access, 0, first_lane * size),
             };
             let guard = access.mask.map_or(String::new(), |mask| format!("@{} ", self.lane(mask, place)));
             Transfer { first_lane, lanes: step, guard, suffix: format!("{space}{count}.{ty}"), address, lanes_per_word }
@@ -89,8 +120,8 @@ impl Emitter<'_> {
     }
 
     pub(crate) fn prefetch(&mut self, access: Access) {
-        let address = self.element_address(access, 0);
-        self.line(format!("prefetch.global.L2 [{address}]"));
+        let address = self.address(access, 0, 0);
+        self.line(format!("prefetch.global.L2 {address}"));
     }
 
     pub(crate) fn store(&mut self, access: Access, value: Value) {

@@ -1,8 +1,12 @@
 //! Writes a kernel as PTX. Each lane of a value is one of the thread's registers.
 
+use std::collections::HashMap;
+
 use fuselane_ir::{
     Binary, Carried, Compare, Features, Half, Kernel, Op, Scalar, Statement, Type, Unary, Value, legalize,
 };
+
+use crate::memory_access::Sum;
 
 /// The most argument words that a launch can take, from PTX 8.1 on.
 pub const MAX_ARGUMENT_WORDS: usize = 32764 / 8;
@@ -29,6 +33,7 @@ impl Architecture {
         Features {
             scale: false,
             wide_branches: false,
+            quick_division: false,
             f32_min_max: self.0 >= 80,
             narrow_bf16: self.0 >= 80,
             ..Features::ALL
@@ -41,8 +46,15 @@ impl Architecture {
 pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     let kernel = &legalize(kernel, architecture.features());
     let lanes = vec![Vec::new(); kernel.types.len()];
-    let mut emitter =
-        Emitter { kernel, lanes, counts: [0; 6], text: String::new(), later_lanes: Vec::new(), numbers: Vec::new() };
+    let mut emitter = Emitter {
+        kernel,
+        lanes,
+        counts: [0; 6],
+        text: String::new(),
+        later_lanes: Vec::new(),
+        numbers: listed_numbers(kernel),
+        sums: HashMap::new(),
+    };
     kernel.body.iter().for_each(|&statement| emitter.statement(statement));
 
     let (target, mut version) = architecture.target();
@@ -52,7 +64,7 @@ pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
     let mut module = format!(".version {}.{}\n.target sm_{target}\n.address_size 64\n\n", version.0, version.1);
     module += &crate::effects::declarations(kernel);
     if !emitter.numbers.is_empty() {
-        let numbers: Vec<String> = emitter.numbers.iter().map(|bits| format!("0x{bits:016X}")).collect();
+        let numbers: Vec<String> = emitter.numbers.iter().map(|(_, bits)| format!("0x{bits:016X}")).collect();
         module += &format!(".const .align 8 .b64 numbers[{}] = {{{}}};\n\n", numbers.len(), numbers.join(", "));
     }
     let argument_bytes = 8 * kernel.argument_words.max(1);
@@ -65,6 +77,21 @@ pub fn emit(kernel: &Kernel, architecture: Architecture) -> String {
         module += &format!("  .shared .align 16 .b8 scratch[{}];\n", kernel.shared_bytes);
     }
     module + &emitter.text + "  ret;\n}\n"
+}
+
+/// Loading a float64 from a table takes one instruction, and writing out both its halves two. One with several readers is
+/// left out, since the assembler would hold it in registers.
+fn listed_numbers(kernel: &Kernel) -> Vec<(Value, u64)> {
+    let mut readers = vec![0; kernel.types.len()];
+    kernel.body.iter().flat_map(|&statement| kernel.reads(statement)).for_each(|value| readers[value.index()] += 1);
+    let listed = |statement: &Statement| match *statement {
+        Statement::Define(value, Op::Constant(bits)) if bits as u32 != 0 && readers[value.index()] == 1 => {
+            Some((value, bits))
+        }
+        _ => None,
+    };
+    let is_double = |&(value, _): &(Value, u64)| kernel.type_of(value).scalar == Scalar::F64;
+    kernel.body.iter().filter_map(listed).filter(is_double).take(MOST_NUMBERS).collect()
 }
 
 /// The name prefix and type of each kind of register: one for each [`Scalar`], then one for half floats.
@@ -87,10 +114,13 @@ pub(crate) struct Emitter<'k> {
     counts: [usize; 6],
     pub text: String,
     /// The held-back arithmetic of the lanes after the first. A division is a branch, past which the assembler moves
-    /// nothing, so finishing one lane before the next keeps far fewer registers alive.
+    /// nothing, so finishing one lane before the next keeps far fewer registers alive. Two lanes stay side by side,
+    /// where they share their constants.
     later_lanes: Vec<String>,
-    /// The table of float64 constants. Loading one takes one instruction, and writing it out two.
-    numbers: Vec<u64>,
+    /// The constants in the module's table, with their bits.
+    numbers: Vec<(Value, u64)>,
+    /// The registers of 32-bit integers that are known to hold a constant term.
+    pub sums: HashMap<String, Sum>,
 }
 
 impl Emitter<'_> {
@@ -135,6 +165,11 @@ impl Emitter<'_> {
             self.text.extend(self.later_lanes.drain(..));
         }
         match statement {
+            Statement::Define(value, Op::Constant(bits)) if self.numbers.contains(&(value, bits)) => {
+                let place = self.numbers.iter().take_while(|&&(own, _)| own != value).count();
+                let register = self.compute("ld.const.f64", Scalar::F64, &[&format!("[numbers+{}]", 8 * place)]);
+                self.lanes[value.index()] = vec![register; kernel.type_of(value).lanes.into()];
+            }
             Statement::Define(value, op) => self.lanes[value.index()] = self.define(op, kernel.type_of(value)),
             Statement::Store(access, value) => self.store(access, value),
             Statement::Enter(number) => {
@@ -201,7 +236,10 @@ impl Emitter<'_> {
                 Some(same) if sources == previous => same.clone(),
                 _ => self.operation(op, ty.scalar, &sources.iter().map(String::as_str).collect::<Vec<_>>()),
             };
-            if lane > 0 && self.kernel.keeps_to_its_lane(op) {
+            if ty.scalar == Scalar::I32 {
+                self.note_sum(&result, op, lane, &sources);
+            }
+            if lane > 0 && self.kernel.keeps_to_its_lane(op) && ty.lanes > 2 {
                 self.later_lanes.resize(self.later_lanes.len().max(lane), String::new());
                 self.later_lanes[lane - 1] += &self.text.split_off(start);
             }
@@ -217,13 +255,6 @@ impl Emitter<'_> {
         let (ty, bits, width) = (signed(scalar), untyped(scalar), scalar.bits());
         let rounded = if scalar.is_float() { format!("rn.{ty}") } else { ty.to_owned() };
         let opcode = match op {
-            Op::Constant(value) if scalar == Scalar::F64 && value as u32 != 0 && self.numbers.len() < MOST_NUMBERS => {
-                let place = self.numbers.iter().position(|&known| known == value).unwrap_or_else(|| {
-                    self.numbers.push(value);
-                    self.numbers.len() - 1
-                });
-                return self.compute("ld.const.f64", scalar, &[&format!("[numbers+{}]", 8 * place)]);
-            }
             Op::Constant(value) => {
                 let literal = match scalar {
                     Scalar::F32 => format!("0f{value:08X}"),
@@ -260,8 +291,8 @@ impl Emitter<'_> {
                 Binary::Mul if scalar.is_float() => format!("mul.{rounded}"),
                 Binary::Mul => format!("mul.lo.{ty}"),
                 Binary::MulHigh => format!("mul.hi.u{width}"),
-                Binary::TameDiv if scalar == Scalar::F32 => return self.tame_quotient(sources[0], sources[1]),
-                Binary::Div | Binary::TameDiv => format!("div.{rounded}"),
+                Binary::TameDiv => return self.tame_quotient(scalar, sources[0], sources[1]),
+                Binary::Div => format!("div.{rounded}"),
                 Binary::Min if scalar.is_float() => format!("min.NaN.{ty}"),
                 Binary::Max if scalar.is_float() => format!("max.NaN.{ty}"),
                 Binary::Min => format!("min.{ty}"),
@@ -327,13 +358,23 @@ impl Emitter<'_> {
         self.compute(&opcode, scalar, sources)
     }
 
-    /// One Newton step mends the reciprocal, and one more makes the quotient correctly rounded. The remainder is
-    /// subtracted, so that a zero keeps its sign.
-    fn tame_quotient(&mut self, dividend: &str, divisor: &str) -> String {
-        let mut float = |opcode: &str, sources: &[&str]| self.compute(&format!("{opcode}.f32"), Scalar::F32, sources);
-        let [rough, against, lowered] = [("rcp.approx.ftz", divisor), ("neg", divisor), ("neg", dividend)]
+    /// Newton steps mend the reciprocal, and one more makes the quotient correctly rounded. The remainder is subtracted,
+    /// so that a zero keeps its sign.
+    fn tame_quotient(&mut self, scalar: Scalar, dividend: &str, divisor: &str) -> String {
+        let mut float = |opcode: &str, sources: &[&str]| {
+            let ty = if opcode == "or" { untyped(scalar) } else { signed(scalar) };
+            self.compute(&format!("{opcode}.{ty}"), scalar, sources)
+        };
+        let [mut rough, against, lowered] = [("rcp.approx.ftz", divisor), ("neg", divisor), ("neg", dividend)]
             .map(|(opcode, source)| float(opcode, &[source]));
-        let error = float("fma.rn", &[&against, &rough, "0f3F800000"]);
+        if scalar == Scalar::F64 {
+            // The last bit keeps the steps from ending on a tie, for a divisor of all ones.
+            rough = float("or", &[&rough, "1"]);
+            let error = float("fma.rn", &[&against, &rough, "1.0"]);
+            let series = float("fma.rn", &[&error, &error, &error]);
+            rough = float("fma.rn", &[&rough, &series, &rough]);
+        }
+        let error = float("fma.rn", &[&against, &rough, "1.0"]);
         let reciprocal = float("fma.rn", &[&rough, &error, &rough]);
         let quotient = float("mul.rn", &[dividend, &reciprocal]);
         let (excess, back) = (float("fma.rn", &[divisor, &quotient, &lowered]), float("neg", &[&reciprocal]));

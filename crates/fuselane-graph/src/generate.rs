@@ -58,17 +58,9 @@ impl Graph {
         if !dtype.is_inexact() {
             return Err(Error::Type { op: op.name(), dtype });
         }
-        let position = self.position(shape)?;
-        let mut part = |number: u64| {
-            let offset = Number::Int((2 * u64::from(draw) + number).wrapping_mul(SPACING) as i64);
-            let key = self.typed(Op::Add, &[seed.into(), offset.into()], DType::Int64)?;
-            self.operation(op, [key, position].into_iter().collect(), dtype.part())
-        };
-        if dtype.kind() == Kind::Float {
-            return part(0);
-        }
-        let (parts, spread) = ([part(0)?, part(1)?], if op == Op::Normal { 0.5_f64.sqrt() } else { 1.0 });
-        self.write(|term| (term(parts[0]) * spread).with(Op::Complex, term(parts[1]) * spread))
+        let (position, offset) = (self.position(shape)?, Number::Int(u64::from(draw).wrapping_mul(SPACING) as i64));
+        let key = self.typed(Op::Add, &[seed.into(), offset.into()], DType::Int64)?;
+        self.operation(op, [key, position].into_iter().collect(), dtype)
     }
 
     /// `value` times 0 where float32 `uniform` is below `rate`, and elsewhere divided by `1 - rate`.

@@ -128,11 +128,11 @@ impl Builder {
     }
 
     pub(crate) fn define(&self, op: Op, ty: Type) -> Val<'_> {
-        expand::define(self, self.features, op, ty).unwrap_or_else(|| Val {
-            builder: self,
-            value: self.state.borrow_mut().define(op, ty),
-            ty,
-        })
+        expand::define(self, self.features, op, ty).unwrap_or_else(|| self.define_as_it_is(op, ty))
+    }
+
+    pub(crate) fn define_as_it_is(&self, op: Op, ty: Type) -> Val<'_> {
+        Val { builder: self, value: self.state.borrow_mut().define(op, ty), ty }
     }
 
     /// A number of the given type.

@@ -25,6 +25,8 @@ pub struct Features {
     pub free_shuffles: bool,
     /// A branch for all lanes takes no more code than one for a single lane.
     pub wide_branches: bool,
+    /// [`Binary::Div`] of `F32` needs no branch for each lane.
+    pub quick_division: bool,
 }
 
 impl Features {
@@ -40,6 +42,7 @@ impl Features {
         gathers: true,
         free_shuffles: true,
         wide_branches: true,
+        quick_division: true,
     };
 }
 
@@ -54,6 +57,11 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
     Some(match op {
         Op::Binary(Binary::Scale, x, exponent) if !features.scale => scale(val(x), val(exponent)),
         Op::Binary(op @ (Binary::Min | Binary::Max), a, b) if lacks_min_max => extreme(op, val(a), val(b)),
+        Op::Binary(Binary::Div, a, b)
+            if !features.quick_division && ty.scalar == Scalar::F32 && !is_even(val(a), 4) =>
+        {
+            quotient(val(a), val(b))
+        }
         Op::Narrow(Half::BF16, x) if !features.narrow_bf16 => narrow_bf16(val(x)),
         Op::Load(access) if needs_gather(features, access, ty.lanes) => gather(access.map(val), ty.lanes),
         Op::Interleave(a, b) if !features.free_shuffles => whole(val(a), val(b), 4)?,
@@ -117,6 +125,28 @@ fn scale<'b>(x: Val<'b>, exponent: Val<'b>) -> Val<'b> {
     let first = (biased_twice >> 1) << float.fraction_bits();
     let second = (biased_twice << float.fraction_bits()) - first;
     x * first.bitcast(float) * second.bitcast(float)
+}
+
+/// Whether all lanes are equal.
+fn is_even(x: Val<'_>, depth: usize) -> bool {
+    match x.builder.definition(x.value) {
+        _ if x.lanes() == 1 => true,
+        Some(Op::Constant(_) | Op::Argument(_) | Op::Load(Access { pattern: Pattern::Broadcast, .. })) => true,
+        Some(op) if depth > 0 && (op.is_lanewise() || matches!(op, Op::Splat(_))) => {
+            op.operands().iter().all(|&operand| is_even(x.builder.val(operand), depth - 1))
+        }
+        _ => false,
+    }
+}
+
+/// One branch serves all lanes, and zeros do not take it. A tiny divisor and an overflow give NaN.
+fn quotient<'b>(x: Val<'b>, divisor: Val<'b>) -> Val<'b> {
+    let tame = (x.tame_div(divisor.abs()).bits() ^ (divisor.bits() & i64::from(i32::MIN))).bitcast(Scalar::F32);
+    // Magnitudes in their order, but with zero as the largest.
+    let rank = |x: Val<'b>| x.bits() * 2 + i64::from(i32::MAX);
+    let may_underflow = rank(x).lt(rank(x.like(2_f64.powi(-80)))).any() | divisor.abs().gt(2_f64.powi(44)).any();
+    let exact = || x.builder.define_as_it_is(Op::Binary(Binary::Div, x.value, divisor.value), x.ty);
+    x.builder.region(may_underflow | tame.is_nan().any(), false, &[tame], |_| (None, vec![exact()]))[0]
 }
 
 /// `Lesser` and `Greater` give their second operand for NaN and for a tie, so they are asked both ways.

@@ -239,10 +239,10 @@ impl Domain {
         self.operands.iter_mut().for_each(|walk| walk.strides[dims.clone()].rotate_left(count));
     }
 
-    /// If an array runs fastest along another dimension than the last, makes that one the second last, and gives its
-    /// former place.
-    pub(crate) fn gather_transposed(&mut self) -> Option<usize> {
-        let last = self.rank() - 1;
+    /// If an array runs fastest along another of the first `rank` dimensions than their last, makes that one the second
+    /// last, and gives its former place.
+    pub(crate) fn gather_transposed(&mut self, rank: usize) -> Option<usize> {
+        let last = rank - 1;
         let fastest = |walk: &Walk| {
             let moving = (0..=last).rev().filter(|&dim| walk.strides[dim] != 0 && !walk.is_counter());
             moving

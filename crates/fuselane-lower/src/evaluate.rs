@@ -153,7 +153,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             Step::Apply(op @ (Op::Uniform | Op::Normal), steps) => {
                 let may_pair =
                     matches!(self.formula.steps[steps[1] as usize].0, Step::Read(read) if self.lanes.may_pair(read));
-                plain(operations::draw(*op, [0, 1].map(|k| operands[k].value), *dtype, may_pair))
+                operations::draw(*op, [0, 1].map(|k| operands[k].value), *dtype, may_pair)
             }
             Step::Read(read) => Element::from_stored(*dtype, self.lanes.read(*read)),
             Step::Scalar(scalar) => plain(self.lanes.scalar(*scalar, ty)),

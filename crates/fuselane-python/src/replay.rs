@@ -53,8 +53,7 @@ pub struct Setting {
 #[allow(clippy::large_enum_variant)]
 pub enum Action {
     Run(Step),
-    /// Calls this function for a seed.
-    Draw(Py<PyAny>),
+    Draw(crate::seed::Source),
 }
 
 pub struct Replay {
@@ -115,8 +114,8 @@ impl Replay {
                     &salted
                 }
                 Action::Draw(source) => {
-                    let (array, memory, salt) = crate::seed::next(source.bind(py))?;
-                    made.push((array, memory.address));
+                    let (array, salt) = source.next(py)?;
+                    made.push(array);
                     salts.push(salt);
                     continue;
                 }

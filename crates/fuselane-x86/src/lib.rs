@@ -55,6 +55,7 @@ impl Isa {
             wide_integers: is_avx512,
             wide_products: false,
             wide_branches: true,
+            quick_division: true,
             worker_swaps: false,
             narrow_masks: is_avx512,
             gathers: false,

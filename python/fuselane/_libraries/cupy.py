@@ -44,7 +44,7 @@ def _code(dtype: Any) -> int | None:
 def seed_source(gpu: int) -> Callable[[], Any]:
     def draw() -> Any:
         with cupy.cuda.Device(gpu):
-            return cupy.random.randint(0, 2**31 - 1, 2, dtype=cupy.int32).view(cupy.int64).reshape(()), 0
+            return cupy.random.randint(0, 2**31 - 1, 2, dtype=cupy.int32).view(cupy.int64).reshape(()), 0, 0
 
     return draw
 

@@ -38,7 +38,7 @@ def refresh() -> None:
 
 
 def seed_source(gpu: None) -> Callable[[], Any]:
-    return lambda: (np.array(np.random.randint(2**63 - 1, dtype=np.int64)), 0)
+    return lambda: (np.array(np.random.randint(2**63 - 1, dtype=np.int64)), 0, 0)
 
 
 def allocator(code: int, shape: tuple[int, ...], strides: tuple[int, ...], gpu: None) -> tuple[Any, tuple[()]]:

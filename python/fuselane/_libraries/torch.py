@@ -29,9 +29,6 @@ PURE_IDS = {
     *TRACED_FACTORIES,
 }
 
-# Odd and unrelated, so that no two states of a generator give one seed by any pattern.
-SEED_FACTOR, OFFSET_FACTOR = 0xD1342543DE82EF95, 0xAF251AF3B0F025B5
-
 EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 ADDRESS_FUNCTION = getattr(torch._C._dynamo.guards, "_torchinductor_pyobject_tensor_data_ptr", 0)
 # The engine finds their native methods on these.
@@ -67,17 +64,16 @@ def _zero(gpu: int) -> Tensor:
         return torch.tensor(0, device=device_of(gpu))
 
 
-def seed_source(gpu: int | None) -> Callable[[], tuple[Tensor, int]]:
-    """A seed is a tensor plus a number. A GPU's generator gives out its state, except during graph capture."""
+def seed_source(gpu: int | None) -> Callable[[], tuple[Tensor, int, int]]:
+    """A GPU's generator gives out its state, which saves a launch, except during graph capture."""
     device = device_of(gpu)
 
-    def draw() -> tuple[Tensor, int]:
-        if gpu is None or torch.cuda.is_current_stream_capturing() or is_transformed():
-            return torch.randint(2**63 - 1, (), device=device), 0
+    def draw() -> tuple[Tensor, int, int]:
+        if gpu is None or torch._C._cuda_isCurrentStreamCapturing() or is_transformed():
+            return torch.randint(2**63 - 1, (), device=device), 0, 0
         generator = torch.cuda.default_generators[gpu]
-        offset = generator.get_offset()
-        generator.set_offset(offset + 4)
-        return _zero(gpu), (generator.initial_seed() * SEED_FACTOR + offset * OFFSET_FACTOR) % 2**64 - 2**63
+        generator.set_offset(offset := generator.get_offset() + 4)
+        return _zero(gpu), generator.initial_seed(), offset
 
     return draw
 

@@ -54,6 +54,8 @@ pub(super) struct Rows {
     pub visits: Option<u8>,
     /// They are few enough to be combined one after another.
     pub is_one_run: bool,
+    /// A group takes its rows from this many lines, if an operand runs along the dimension before the last one kept.
+    pub patch: Option<u8>,
     /// A group takes one chunk of its rows.
     pub is_partial: bool,
 }

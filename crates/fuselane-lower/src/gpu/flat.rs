@@ -30,7 +30,9 @@ pub fn build<'b>(indexer: &Indexer<'b>) {
     builder.when(is_whole, || {
         let run = class.has_whole_rows.then(|| class.rank - 1);
         let coordinates = indexer.digits(if run.is_some() { first } else { first + lane }, 0..class.rank);
-        compute(Position { run, number: Some(first), ..indexer.at(class.lanes, coordinates) });
+        let position = Position { run, number: Some(first), ..indexer.at(class.lanes, coordinates) }.fetching(|_| true);
+        indexer.prefetch(group * (threads * lanes), worker, threads, lanes);
+        evaluate(indexer.formula, &position);
     });
     if lanes > 1 && (class.rank == 1 || !class.has_whole_rows) {
         // One thread finishes the elements that do not fill a vector.

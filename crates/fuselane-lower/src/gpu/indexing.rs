@@ -11,6 +11,9 @@ use super::class::{Class, Stride, Word};
 use crate::element::{Element, Stored, cell, doubled};
 use crate::evaluate::Lanes;
 
+/// The bytes that one request brings to the cache.
+const SECTOR: usize = 32;
+
 pub struct Indexer<'b> {
     pub builder: &'b Builder,
     pub class: &'b Class,
@@ -63,6 +66,22 @@ impl<'b> Indexer<'b> {
         }
         digits[0] = number;
         digits
+    }
+
+    /// Asks the cache for what lies a lead ahead of the positions from `first` on, of which each of `threads` threads
+    /// takes a `share`. It stays within the arrays: an address that is not mapped costs far more than the hint saves.
+    pub fn prefetch(&self, first: Val<'b>, thread: Val<'b>, threads: i64, share: i64) {
+        for read in (0..self.reads()).filter(|&read| self.class.operands[read].is_prefetched) {
+            let (dtype, base) = (self.types[read], self.argument(Word::Address(read), Type::uniform(Scalar::I64)));
+            let step = share.min((SECTOR / dtype.size()) as i64);
+            for offset in (0..share).step_by(step as usize) {
+                let index = first + thread * step + offset * threads;
+                self.builder.when(index.lt(self.word(Word::Led)), || {
+                    let access = Access::consecutive(cell(dtype), base, index + self.word(Word::Lead));
+                    self.builder.prefetch(if dtype.kind() == Kind::Complex { doubled(access) } else { access });
+                });
+            }
+        }
     }
 
     /// The elements at these coordinates.
@@ -168,18 +187,8 @@ impl<'b> Position<'_, 'b> {
             .take(EARLY_READS)
         {
             self.fetched[read] = Some(self.read(read));
-            if self.indexer.class.operands[read].is_prefetched && self.lanes > 1 {
-                self.prefetch(self.access(read), self.indexer.types[read]);
-            }
         }
         self
-    }
-
-    /// It stays within the array: an address that is not mapped costs far more than the hint saves.
-    fn prefetch(&self, access: Access<Val<'b>>, dtype: DType) {
-        let [lead, led] = [Word::Lead, Word::Led].map(|word| self.indexer.word(word));
-        let access = Access { index: access.index + access.index.lt(led).select(lead, 0), mask: None, ..access };
-        self.indexer.builder.prefetch(if dtype.kind() == Kind::Complex { doubled(access) } else { access });
     }
 }
 

@@ -27,6 +27,8 @@ pub fn visits_at_once(formula: &Formula) -> i64 {
 struct Share<'i, 'b> {
     indexer: &'i Indexer<'b>,
     rows: Rows,
+    /// The number of its group's first row.
+    first_row: Val<'b>,
     /// The coordinates of its rows.
     outer: Vec<Val<'b>>,
     /// Idle threads repeat the last row and store nothing. The assembler would hold back loads that have a mask.
@@ -44,7 +46,11 @@ struct Share<'i, 'b> {
 
 pub fn build<'b>(indexer: &Indexer<'b>, rows: Rows) {
     let (share, accumulated) = (Share::new(indexer, rows), &indexer.formula.accumulated);
+    let lanes = i64::from(indexer.class.lanes);
     let Some(visits) = rows.visits.filter(|_| !accumulated.is_empty()).map(i64::from) else {
+        let (threads, visits) = (i64::from(indexer.class.group_size()), rows.visits.unwrap_or(0));
+        let (first, worker) = (share.first_row * indexer.word(Word::Length) + share.start, indexer.builder.worker());
+        indexer.prefetch(first, indexer.index(worker), threads, i64::from(visits) * lanes);
         return share.reduce_rows(None);
     };
     // The threads take a block's rows in turn, and keep the sums of their columns in registers.
@@ -53,6 +59,8 @@ pub fn build<'b>(indexer: &Indexer<'b>, rows: Rows) {
     let zeros: State = places().map(|(_, operand)| lane.number(0, working_type(indexer.types[operand]))).collect();
     let sums = indexer.builder.fold(zero, indexer.word(Word::Extent(1)), 1, &zeros, |row, sums| {
         let terms = RefCell::default();
+        let first = (share.outer[0] * indexer.word(Word::Extent(1)) + row) * indexer.word(Word::Length);
+        indexer.prefetch(first, share.member, rows.threads.into(), visits * lanes);
         Share { outer: vec![share.outer[0], row], ..share }.reduce_rows(Some(&terms));
         sums.iter().zip(terms.take()).map(|(&sum, term)| sum + term).collect()
     });
@@ -80,13 +88,28 @@ impl<'i, 'b> Share<'i, 'b> {
         let (start, length) =
             (chunk.map_or(block.like(0), |chunk| chunk * indexer.word(Word::Chunk)), indexer.word(Word::Length));
         let end = chunk.map_or(length, |_| (start + indexer.word(Word::Chunk)).min(length));
-        let row = if is_along { block * teams + team } else { block * (teams * lanes) + spread(team, teams) };
+        let first_row = block * if is_along { teams } else { teams * lanes };
+        let row = first_row + if is_along { team } else { spread(team, teams) };
         let takes_blocks = !indexer.formula.accumulated.is_empty();
         let count = indexer.word(if takes_blocks { Word::Extent(0) } else { Word::Count });
-        let last = count - if class.is_packed && !is_along { lanes } else { 1 };
-        let outer = if takes_blocks { vec![row.min(last), start] } else { indexer.digits(row.min(last), 0..kept) };
+        let width = if class.is_packed && !is_along { lanes } else { 1 };
+        let last = count - width;
+        let (outer, exists) = if let Some(lines) = rows.patch.map(i64::from) {
+            let ((along, line), mut outer) = (split(lines), indexer.digits(block, 0..kept));
+            let wanted = [
+                outer[kept - 2] * lines + line,
+                outer[kept - 1] * (teams / lines * lanes) + spread(along, teams / lines),
+            ];
+            let lasts = [(kept - 2, 1), (kept - 1, width)].map(|(dim, width)| indexer.word(Word::Extent(dim)) - width);
+            outer.splice(kept - 2.., [0, 1].map(|k| wanted[k].min(lasts[k])));
+            (outer, wanted[0].le(lasts[0]) & wanted[1].le(lasts[1]))
+        } else if takes_blocks {
+            (vec![row.min(last), start], row.le(last))
+        } else {
+            (indexer.digits(row.min(last), 0..kept), row.le(last))
+        };
         let (own, stride) = if is_along { (spread(member, threads), threads * lanes) } else { (member, threads) };
-        Self { indexer, rows, outer, exists: row.le(last), member, chunk, start, end, own, stride }
+        Self { indexer, rows, first_row, outer, exists, member, chunk, start, end, own, stride }
     }
 
     fn run(&self) -> Option<usize> {
@@ -160,41 +183,60 @@ pub fn join_threads<'b>(pass: &Pass<'_, 'b>, mut state: State<'b>, bits: Range<u
     for bit in bits.start..bits.end.min(WARP_BITS) {
         state = pass.merge(&state, &state.iter().map(|part| part.swap_workers(1 << bit)).collect::<State>());
     }
+    let far = bits.start.max(WARP_BITS)..bits.end;
+    if bits.start == 0 && !far.is_empty() && !state.is_empty() {
+        // A warp has one state, so its threads can take one other warp's each.
+        let worker = state[0].builder().worker();
+        let warp = (worker & -(1_i64 << far.end)) + ((worker & ((1 << far.len()) - 1)) << i64::from(WARP_BITS));
+        return join_threads(
+            pass,
+            exchange(&state, (1 << WARP_BITS) - 1, &[warp], group_size).remove(0),
+            0..far.len() as u32,
+            group_size,
+        );
+    }
     // A large state takes several rounds, so that the others' states fit the registers.
     let numbers: usize = state.iter().map(|part| usize::from(part.lanes())).sum();
     let round = (MOST_EXCHANGED / numbers.max(1)).max(2).ilog2();
     let merged = (1 << bits.end.min(WARP_BITS)) - (1 << bits.start.min(WARP_BITS));
-    for first in (bits.start.max(WARP_BITS)..bits.end).step_by(round as usize).filter(|_| numbers > 0) {
-        state = join_warps(pass, &state, first..bits.end.min(first + round), merged, group_size);
+    for low in far.step_by(round as usize).filter(|_| numbers > 0) {
+        let high = bits.end.min(low + round);
+        let first = state[0].builder().worker() & !(((1_i64 << high) - (1 << low)) | merged);
+        let others: Vec<Val> = (0..1_i64 << (high - low)).map(|other| first + (other << low)).collect();
+        let mut states = exchange(&state, merged, &others, group_size);
+        while states.len() > 1 {
+            states = states.chunks(2).map(|pair| pass.merge(&pair[0], &pair[1])).collect();
+        }
+        state = states.remove(0);
     }
     state
 }
 
-/// As [`join_threads`], through shared memory. Threads that differ only in the bits of `merged` have one state.
-fn join_warps<'b>(pass: &Pass<'_, 'b>, state: &[Val<'b>], far: Range<u32>, merged: i64, group_size: u32) -> State<'b> {
+/// The states of the threads `others`, through shared memory. Those that differ only in the bits of `merged` have one
+/// state, which the first of them stores.
+fn exchange<'b>(state: &[Val<'b>], merged: i64, others: &[Val<'b>], group_size: u32) -> Vec<State<'b>> {
     let builder = state[0].builder();
     let (worker, cells) = (builder.worker(), i64::from(group_size));
-    let exchange = |part: &Val<'b>| {
+    let of_others = |part: &Val<'b>| {
         let (cell, lanes) = (Cell::of(part.scalar()), part.lanes());
         let base = builder.scratch(cell.size() * usize::from(lanes) * cells as usize);
+        // Where only each warp's first thread stores, the warps would all use one bank.
+        let is_sparse = merged == (1 << WARP_BITS) - 1;
         let at = |thread: Val<'b>| Access {
             space: Space::Shared,
             pattern: Pattern::Indexed,
-            ..Access::consecutive(cell, base, thread + builder.iota(lanes) * cells)
+            ..Access::consecutive(
+                cell,
+                base,
+                if is_sparse { thread >> i64::from(WARP_BITS) } else { thread } + builder.iota(lanes) * cells,
+            )
         };
         builder.store(Access { mask: Some((worker & merged).eq(0)), ..at(worker) }, *part);
         builder.barrier();
-        let first = worker & !(((1_i64 << far.end) - (1 << far.start)) | merged);
-        let others: Vec<Val> =
-            (0..1_i64 << far.len()).map(|other| builder.load(at(first + (other << far.start)), lanes)).collect();
+        let loaded: Vec<Val> = others.iter().map(|&other| builder.load(at(other), lanes)).collect();
         builder.barrier();
-        others
+        loaded
     };
-    let parts: Vec<Vec<Val>> = state.iter().map(exchange).collect();
-    let mut states: Vec<State> =
-        (0..1 << far.len()).map(|other| parts.iter().map(|others| others[other]).collect()).collect();
-    while states.len() > 1 {
-        states = states.chunks(2).map(|pair| pass.merge(&pair[0], &pair[1])).collect();
-    }
-    states.remove(0)
+    let parts: Vec<Vec<Val>> = state.iter().map(of_others).collect();
+    (0..others.len()).map(|other| parts.iter().map(|loaded| loaded[other]).collect()).collect()
 }

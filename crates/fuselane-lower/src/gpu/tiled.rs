@@ -6,7 +6,6 @@ use fuselane_ir::{Access, Pattern, Space, Val};
 
 use super::class::{GROUP_SIZE, Reach, Word};
 use super::indexing::{Indexer, Position};
-use super::launch::{tile_bytes, tile_pitch};
 use super::reduce::{join_lanes, join_threads};
 use crate::element::{Stored, cell};
 use crate::evaluate::{Lanes, evaluate};
@@ -14,6 +13,15 @@ use crate::reduction::{State, reduce};
 
 const SHORT_FORMULA: usize = 12;
 const FEW_READS: usize = 3;
+
+/// A row has one more 32-bit word than it needs, so that a column falls in different banks.
+fn tile_pitch(side: usize, size: usize) -> usize {
+    side + 4_usize.div_ceil(size)
+}
+
+pub(super) fn tile_bytes(side: usize, size: usize) -> usize {
+    side * tile_pitch(side, size) * size
+}
 
 pub fn build<'i, 'b>(indexer: &'i Indexer<'b>, side: i64, kept: usize) {
     let (builder, class) = (indexer.builder, indexer.class);

@@ -63,8 +63,8 @@ pub const LN2_SHORT: Table = Table {
 #[rustfmt::skip]
 pub const LOG10_2_SHORT: Table = Table {
     single: &[
-        0.30103302001953125,
-        -3.024355464731343e-06,
+        0.301025390625,
+        4.605039066518657e-06,
     ],
     double: &[
         0.30102999566395283,

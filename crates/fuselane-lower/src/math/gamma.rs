@@ -32,12 +32,10 @@ pub fn lgamma(x: Val<'_>) -> Val<'_> {
     let tail = STIRLING.at(inverse * inverse).fma(inverse, (TAU.ln() - 1.0) / 2.0);
     let [factor, slope, rest] = [a - 0.5, log.value - 1.0, (a - 0.5).fma(log.error(), tail)];
     // The terms cancel near the zeros, so they need extra digits.
-    let reflected = || {
-        let sum = (Pair::from(factor) * slope.into()).plus(rest) + log_pair(first.into(), Precision::Plain);
-        t.eq(0.0).select(x.like(f64::INFINITY), -sum.sum())
-    };
+    let reflected =
+        || -((Pair::from(factor) * slope.into()).plus(rest) + log_pair(first.into(), Precision::Plain)).sum();
     let value = x.le(-LARGE).rarely(reflected, is_large.select(factor.fma(slope, rest), small));
-    is_infinite(x).select(a, value)
+    (is_infinite(x) | first.eq(0.0)).select(x.like(f64::INFINITY), value)
 }
 
 /// For `y`, the larger of `x` and `1 - x`: `1 / (y + LARGE)`, and the sum of `term` over the reciprocals before that.

@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use fuselane_ir::{Binary, Scalar, Val};
 
-use super::binary::{exponent_field, flip_sign, is_unusual, least_normal};
+use super::binary::{copysign, exponent_field, is_unusual, least_normal};
 use super::coefficients::{LN2_SHORT, LOG, LOG_FINE, LOG1P, LOG2_E, LOG10_2_SHORT, LOG10_E, THIRD};
 use super::{Pair, softening, two_to};
 
@@ -29,6 +29,29 @@ impl<'b> Split<'b> {
         let shifted = Self::shifted(x);
         let significand = ((shifted & ((1 << float.fraction_bits()) - 1)) + least).bitcast(float);
         Self { exponent: exponent_field(shifted, float, float.exponent_bias()), fraction: significand - 1.0 }
+    }
+
+    /// Zeros, infinities, negative numbers and NaN have their logarithm as the exponent.
+    fn of_any(x: Val<'b>) -> Self {
+        let unusual = || {
+            let (boost, is_subnormal) = (x.scalar().fraction_bits() + 1, x.gt(0.0) & x.lt(least_normal(x)));
+            let special = x.eq(0.0).select(x.like(f64::NEG_INFINITY), x.lt(0.0).select(x.like(f64::NAN), x));
+            [is_subnormal.select(x * two_to(boost), 1.0), is_subnormal.select(x.like(-boost), special)]
+        };
+        let [normal, exponent] =
+            x.builder().remember("split", x, || is_unusual(x).rarely_each(unusual, [x, x.like(0.0)]));
+        Self::new(normal).scaled(exponent)
+    }
+
+    /// As [`Val::rarely`].
+    fn rarely(mask: Val<'b>, rare: impl FnOnce() -> Self, common: Self) -> Self {
+        let parts = |split: Self| [split.exponent, split.fraction];
+        let [exponent, fraction] = mask.rarely_each(|| parts(rare()), parts(common));
+        Self { exponent, fraction }
+    }
+
+    fn scaled(self, exponent: Val<'b>) -> Self {
+        Self { exponent: self.exponent + exponent, ..self }
     }
 
     /// Bits whose exponent field is that of the split.
@@ -81,7 +104,12 @@ impl<'b> Split<'b> {
         self.exponent.fma(step[0], u.fma(factor[0], rest.fma(factor[0], self.exponent * step[1])))
     }
 
-    fn pair(&self, precision: Precision) -> Pair<'b> {
+    /// The logarithm of `x`, whose value this is the split of.
+    fn pair(&self, x: Pair<'b>, precision: Precision) -> Pair<'b> {
+        self.pair_of_value(precision).inherit(x, || x.value.like(1.0).tame_div(x.value))
+    }
+
+    fn pair_of_value(&self, precision: Precision) -> Pair<'b> {
         let (exponent, (u, lost), ln2) = (self.exponent, self.variable(), LN2_SHORT.of(self.fraction));
         let (square, u_error, value) = (u * u, lost * u.fma(-0.5, 1.0), exponent.fma(ln2[0], u));
         let head = Pair::new(value, exponent.fma(ln2[0], -value) + u);
@@ -93,64 +121,49 @@ impl<'b> Split<'b> {
         let small = u_error.fma(square.fma(0.25, 1.0), cubic.error());
         let tail = exponent.fma(ln2[1], (cube.value * square).fma(LOG_FINE.at(square), small));
         let body = Pair::ordered_sum(head.value, cubic.value);
-        Pair::ordered_sum(body.value, body.error() + head.error() + tail)
+        let sum = Pair::ordered_sum(body.value, body.error() + head.error() + tail);
+        Pair::new(sum.value.is_nan().select(value, sum.value), sum.error())
     }
 }
 
-/// A logarithm that `finish` makes of the split of `x`. Zeros, infinities, negative numbers and NaN get their own.
-fn with_split<'b, const N: usize>(x: Val<'b>, finish: impl Fn(&Split<'b>) -> [Val<'b>; N]) -> [Val<'b>; N] {
-    let unusual = || {
-        let boost = x.scalar().fraction_bits() + 1;
-        let split = Split::new(x * two_to(boost));
-        let subnormal = finish(&Split { exponent: split.exponent - boost, ..split });
-        let special = x.eq(0.0).select(x.like(f64::NEG_INFINITY), x.lt(0.0).select(x.like(f64::NAN), x));
-        let is_subnormal = x.gt(0.0) & x.lt(least_normal(x));
-        std::array::from_fn(|k| is_subnormal.select(subnormal[k], if k == 0 { special } else { x.like(0.0) }))
-    };
-    is_unusual(x).rarely_each(unusual, finish(&Split::new(x)))
-}
-
+/// Unless `x` and its reciprocal are normal numbers, only the value has a meaning.
 pub fn log_pair(x: Pair<'_>, precision: Precision) -> Pair<'_> {
-    log_of_scaled(x, None, precision)
+    Split::of_any(x.value).pair(x, precision)
 }
 
-/// The logarithm of `x * 2^exponent`. Unless `x` and its reciprocal are normal numbers, only the value has a meaning.
-pub fn log_of_scaled<'b>(x: Pair<'b>, exponent: Option<Val<'b>>, precision: Precision) -> Pair<'b> {
-    let [value, error] = with_split(x.value, |split| {
-        let exponent = exponent.map_or(split.exponent, |exponent| split.exponent + exponent);
-        let log = Split { exponent, ..*split }.pair(precision);
-        [log.value, log.error()]
-    });
-    Pair::new(value, error).inherit(x, || x.value.like(1.0).tame_div(x.value))
+/// As [`log_pair`], of `x * 2^exponent`.
+pub fn log_of_scaled<'b>(x: Pair<'b>, exponent: Val<'b>, precision: Precision) -> Pair<'b> {
+    Split::of_any(x.value).scaled(exponent).pair(x, precision)
 }
 
 pub fn log(x: Val<'_>) -> Val<'_> {
-    with_split(x, |split| [split.natural()])[0]
+    Split::of_any(x).natural()
+}
+
+/// For a positive normal number.
+pub fn log_of_normal(x: Val<'_>) -> Val<'_> {
+    Split::new(x).natural()
 }
 
 pub fn log2(x: Val<'_>) -> Val<'_> {
-    with_split(x, |split| [split.binary()])[0]
+    Split::of_any(x).binary()
 }
 
 pub fn log10(x: Val<'_>) -> Val<'_> {
-    with_split(x, |split| [split.decimal()])[0]
-}
-
-/// `log(1 + x)`, for an `x` above -1 that is far from overflow.
-fn log1p_of_moderate(x: Val<'_>) -> Val<'_> {
-    Split::of_one_plus(x).natural()
+    Split::of_any(x).decimal()
 }
 
 pub fn log1p(x: Val<'_>) -> Val<'_> {
     let is_moderate = x.gt(-1.0) & x.lt(two_to(x.scalar().fraction_bits()));
-    (!is_moderate).rarely(|| log(x + 1.0), x.eq(0.0).select(x, log1p_of_moderate(x)))
+    x.eq(0.0).select(x, Split::rarely(!is_moderate, || Split::of_any(x + 1.0), Split::of_one_plus(x)).natural())
 }
 
 /// The odds of the less likely side are `1 + (1 - 2 p) / p`, which keeps the digits around one half.
 pub fn logit(x: Val<'_>) -> Val<'_> {
     let p = x.binary(Binary::Lesser, 1.0 - x);
-    let common = log1p_of_moderate(p.fma(-2.0, 1.0).tame_div(p));
-    flip_sign((!p.gt(two_to(-2 - x.scalar().fraction_bits()))).rarely(|| -log(p), common), x - 0.5)
+    let common = Split::of_one_plus(p.fma(-2.0, 1.0).tame_div(p));
+    let is_tiny = !p.gt(two_to(-2 - x.scalar().fraction_bits()));
+    copysign(Split::rarely(is_tiny, || Split::of_any(p), common).natural(), x - 0.5)
 }
 
 pub fn logaddexp<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {

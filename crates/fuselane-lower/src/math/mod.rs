@@ -23,7 +23,7 @@ pub use error_function::{erf, erfc, gelu, ndtr};
 pub use exponential::{exp, exp_beside_one, exp2, expm1, sinh_cosh, tanh};
 pub use gamma::{digamma, lgamma, trigamma};
 pub use inverse_trigonometry::{acos, asin, atan, atan2};
-pub use logarithm::{log, log1p, log2, log10, logaddexp, logit};
+pub use logarithm::{log, log_of_normal, log1p, log2, log10, logaddexp, logit};
 pub use power::{by_squaring, pow, power};
 pub use trigonometry::{sin_cos, sin_cos_of_quarters, tan};
 

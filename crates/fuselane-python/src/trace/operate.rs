@@ -89,11 +89,12 @@ impl Trace {
         }
         let source =
             Library::get(py, place.kind)?.adapter.bind(py).call_method1(intern!(py, "seed_source"), (place.gpu,))?;
-        let (array, memory, salt) = seed::next(&source).map_err(|error| Unfusable::new_err(error.to_string()))?;
+        let (source, array, memory, salt) =
+            seed::Source::new(source).map_err(|error| Unfusable::new_err(error.to_string()))?;
         let array = self.add_array(array.unbind(), memory, false);
         self.refuse_transforms(py, place)?;
         let number = self.actions.iter().filter(|action| matches!(action, Action::Draw(_))).count();
-        self.actions.push(Action::Draw(source.unbind()));
+        self.actions.push(Action::Draw(source));
         Ok(*self.seed.insert(Seed { salt: Some((salt, number as u32)), ..Seed::of(array) }))
     }
 

@@ -25,7 +25,9 @@ impl Selector<'_> {
         };
         let size = if access.pattern == Pattern::Offsets { 1 } else { access.cell.size() as u32 };
         let address = match (index, self.definitions[access.base.index()]) {
-            (None, Some(Op::Binary(Binary::Add, a, b))) if self.facts[access.base.index()].readers == 1 => self.sum(a, b),
+            (None, Some(Op::Binary(Binary::Add, a, b))) if self.facts[access.base.index()].readers == 1 => {
+                self.sum(a, b)
+            }
             _ => Address { base, index: index.map(|index| (self.parts(index)[0], size)), offset },
         };
         Some(Address { offset: address.offset + i64::from(skipped) * i64::from(size), ..address })

@@ -35,7 +35,7 @@ impl Tiling {
                 return Self::joined(domain, 2 * STAGED_TILE);
             }
         }
-        let is_transposed = domain.gather_transposed().is_some();
+        let is_transposed = domain.gather_transposed(last + 1).is_some();
         let mut tiling = Self::routed(domain, Schedule::MAP, last - 1..last, 0..0);
         let (domain, narrowest) = (&tiling.domain, tiling.staged_sizes().min().unwrap_or(1));
         let (elements, width) = match tiling.staged_sizes().reduce(|sum, size| sum + size) {

@@ -26,7 +26,7 @@ fn log_magnitude<'b>(z: Fine<'b>, precision: Precision) -> Pair<'b> {
     let square = z.squared_magnitude();
     let is_untamed = is_wild(square.value) | square.value.gt(two_to(x.scalar().exponent_bias() - 4));
     let [value, error, exponent] = is_untamed.rarely_each(tamed, parts(square, x.like(0.0)));
-    log_of_scaled(Pair::new(value, error).normalized(), Some(exponent), precision).times(0.5)
+    log_of_scaled(Pair::new(value, error).normalized(), exponent, precision).times(0.5)
 }
 
 /// Only the magnitude can cancel, so only it has extra digits.
