@@ -76,7 +76,9 @@ def test_distributions(dtype):
 @pytest.mark.parametrize("dtype", COMPLEX[1:])
 def test_the_parts_of_complex_draws_are_independent(dtype):
     x = torch.zeros(200_000, dtype=dtype)
-    uniform, normal = map(torch.view_as_real, fl.fuse(lambda x: (torch.rand_like(x), torch.randn_like(x)), strict=True)(x))
+    uniform, normal = map(
+        torch.view_as_real, fl.fuse(lambda x: (torch.rand_like(x), torch.randn_like(x)), strict=True)(x)
+    )
     assert scipy.stats.kstest(uniform.flatten(), "uniform").statistic < 0.005
     assert scipy.stats.kstest(normal.flatten() * 2**0.5, "norm").statistic < 0.005
     assert (torch.corrcoef(torch.cat([uniform, normal, normal**2], 1).T) - torch.eye(6)).abs().max() < 0.02

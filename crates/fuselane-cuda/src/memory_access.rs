@@ -55,7 +55,10 @@ impl Emitter<'_> {
     /// The operand for the element of a lane, and `further` bytes.
     fn address(&mut self, access: Access, lane: usize, further: usize) -> String {
         let size = if access.pattern == Pattern::Offsets { 1 } else { access.cell.size() };
-        let (index, constant) = self.sum_of(&self.lane(access.index, lane));
+        // Without addresses to hold, the assembler takes so few registers that masked runs wait for each other.
+        let is_masked_run = access.mask.is_some() && matches!(access.pattern, Pattern::Aligned | Pattern::Consecutive);
+        let index = self.lane(access.index, lane);
+        let (index, constant) = if is_masked_run { (Some(index), 0) } else { self.sum_of(&index) };
         let opcode =
             if self.kernel.type_of(access.index).scalar == Scalar::I32 { "mad.wide.s32" } else { "mad.lo.s64" };
         let mut address = self.lane(access.base, 0);
