@@ -150,6 +150,20 @@ def test_results_are_row_major_where_torchs_always_are(backend, shape):
     torch.testing.assert_close(backend.run(function, x, index), function(x, index))
 
 
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), (0, 1, 3, 2), (0, 2, 1, 3)])
+def test_norms_and_lookups_lay_their_results_out_as_torch_does(backend, order):
+    def function(x, index):
+        F = torch.nn.functional
+        norms = F.rms_norm(x, [6]), F.batch_norm(x, None, None, training=True)
+        losses = F.cross_entropy(x, (x[:, 0] > 0).long(), reduction="none")
+        return *norms, losses, x[index], torch.stack([x[0], x[1]]), x.take_along_dim(index.view(-1, 1, 1, 1), 0)
+
+    x = torch.randn([3 + dim for dim in order]).permute([order.index(dim) for dim in range(4)])
+    index = torch.tensor([2, 0])
+    for ours, expected in zip(backend.run(function, x, index), function(x, index), strict=True):
+        torch.testing.assert_close(ours, expected, check_stride=True)
+
+
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last, torch.channels_last_3d])
 @pytest.mark.parametrize("source", ["dense", "turned", "in that format"])
 def test_memory_formats(device, memory_format, source):

@@ -180,6 +180,12 @@ pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> V
             Source::Reduce(reduction) if dialect == Dialect::NumPy && reduction.segments.is_none() => {
                 dense(order_of(&reduction.operands[..1], dialect))
             }
+            // So does PyTorch's `x[index]`, the one gather whose index wraps.
+            Source::Gather(gather) if dialect != Dialect::NumPy && matches!(gather.origin, Some((_, true))) => {
+                let mut source: Strides = seen(&gather.operands[0]);
+                source[gather.dim] = 0;
+                dense(order(rank, &[source], dialect))
+            }
             Source::Reduce(_) | Source::Gather(_) | Source::Group(_) | Source::Search(_) => row_major(),
             Source::Tally(..) | Source::Literal(_) | Source::FaultRecord => row_major(),
         });

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from .. import _native
 from .._forms import CLONE
 from .._native import Spelling, describe
-from .._rearranging import CONTIGUOUS
+from .._rearranging import CONTIGUOUS, moved
 from .._reductions import REDUCTIONS, Extreme, Extremes, as_type, linalg_order, vector_norm
 from .._vocabulary import Adapter, method
 
@@ -22,7 +22,9 @@ OPERATORS = {
     **dict.fromkeys(("norm", "normalize", "vector_norm"), "norm.Scalar"),
 }
 # torch gives these a row-major result whatever their input, so callers may `view` it.
-ROW_MAJOR = ("softmax", "log_softmax", "layer_norm")
+ROW_MAJOR = ("softmax", "log_softmax", "layer_norm", "cross_entropy")
+# These keep only the order of channels-last images.
+KEEPING_CHANNELS_LAST = ("rms_norm", "batch_norm")
 IS_AUTOCASTING = {device: functools.partial(torch.is_autocast_enabled, device) for device in ("cpu", "cuda")}
 
 
@@ -31,6 +33,10 @@ def _is_widened(name: str, device: str) -> bool:
     operator = f"aten::{OPERATORS.get(name, name)}"
     has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
     return torch._C._dispatch_has_kernel(operator) and has_rule(operator, f"Autocast{device.upper()}")
+
+
+def _is_channels_last(array: Any) -> bool:
+    return array.ndim in (4, 5) and _native.is_contiguous(moved(array, 1, -1))
 
 
 def _as_in_torch(name: str, form: Adapter) -> Spelling:
@@ -47,7 +53,7 @@ def _as_in_torch(name: str, form: Adapter) -> Spelling:
             if _is_widened(name, device) and _native.consult(IS_AUTOCASTING[device]):
                 input = as_type(input, torch.float32)
         result = form(input, *arguments, **keywords)
-        if name in ROW_MAJOR:
+        if name in ROW_MAJOR or (name in KEEPING_CHANNELS_LAST and not _is_channels_last(result)):
             return CONTIGUOUS(result)
         return getattr(torch.return_types, name)(result) if type(result) in (Extreme, Extremes) else result
 
