@@ -261,6 +261,50 @@ def test_a_few_rows_of_a_table_are_updated_in_place(backend, reduce, case):
     assert_close(found, expected, check_device=False)
 
 
+UPDATES = {
+    "add": lambda table, index, x: table.index_add_(0, index, x),
+    "mean": lambda table, index, x: table.index_reduce_(0, index, x, "mean"),
+    "towards": lambda table, index, x: table.index_add_(0, index, (x - table[index]) / 8),
+    "fill": lambda table, index, x: table.index_fill_(0, index, -1.0),
+    "put": lambda table, index, x: table.index_put_((index - len(table),), x, accumulate=True),
+    "points": lambda table, index, x: table.index_put_((index, index % table.shape[1]), x[:, 0], accumulate=True),
+    "columns": lambda table, index, x: table.T.index_add_(1, index, x.T),
+    "a part": lambda table, index, x: table[1::2].index_add_(0, index // 3, x),
+    "each row": lambda table, index, x: table.view(-1, len(table)).scatter_(1, index // (x.T.long().abs() + 1), 7.0),
+    "each column": lambda table, index, x: table.T.scatter_add_(1, index // (x.T.long().abs() + 1), x.T),
+    "twice": lambda table, index, x: table.index_add_(0, index, x).index_fill_(0, index // 2, 3.0).sum(1),
+    "another part": lambda table, index, x: table[1:].copy_(table[:-1].index_add(0, index // 2, x)),
+    "after a write": lambda table, index, x: table.mul_(2).index_add_(0, index, x),
+    "a copy": lambda table, index, x: table.index_fill(0, index, 2.0).index_add(0, index // 2, x),
+}
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.parametrize(("count", "width"), [(9, 1), (300, 3), (300, 17)])
+def test_a_large_table_is_updated_by_a_few_indices(backend, update, count, width):
+    # One row has enough elements to be cut into chunks, and the first and the last have some.
+    index = torch.cat([torch.tensor([11_999, 0]), below(12_000, count // 3), torch.full([count // 2], 4_321)])
+    expected = [normal(12_000, width), index, normal(len(index), width)]
+    found = [backend.put(x.clone()) for x in expected]
+    results = fl.fuse(UPDATES[update], strict=True)(*found), UPDATES[update](*expected)
+    assert_close([found[0], results[0]], [expected[0], results[1]], check_device=False)
+
+
+@pytest.mark.parametrize("update", list(UPDATES)[:9])
+def test_the_grouping_for_an_update_does_not_grow_with_the_table(update):
+    explained = fl.fuse(UPDATES[update]).explain(normal(100_000, 2), below(100_000, 50), normal(50, 2))
+    (grouping,) = (kernel for kernel in explained.kernels if kernel.name == "fuselane_group")
+    assert grouping.bytes_written < 2000
+
+
+def test_a_bad_index_leaves_a_large_table_as_it_is():
+    table, index = torch.zeros(10_000, 2), torch.tensor([*range(20), 10_000])
+    with pytest.raises(fl.BoundsError, match="10000"):
+        fl.fuse(UPDATES["add"])(table, index, torch.ones(21, 2))
+    assert not table.any()
+
+
 def test_an_expanded_index_is_grouped_once_for_all_scatters():
     explained = fl.fuse(softmax_by_hand, strict=True).explain(torch.randn(600, 3), below(9, 600))
     assert [kernel.name == "fuselane_group" for kernel in explained.kernels] == [False, True, False]

@@ -280,17 +280,17 @@ def test_stochastic_rounding_follows_steps_that_plain_rounding_loses(backend):
 
 @pytest.mark.parametrize(("name", "options"), [("Adagrad", {"lr_decay": 0.1}), ("SGD", {}), ("SGD", {"momentum": 0.9})])
 @pytest.mark.parametrize("max_grad_norm", [None, 0.5])
-@pytest.mark.parametrize("width", [3, 64])
-def test_sparse_gradients(backend, name, options, max_grad_norm, width):
+@pytest.mark.parametrize(("rows", "width"), [(50, 3), (50, 64), (5000, 3)])
+def test_sparse_gradients(backend, name, options, max_grad_norm, rows, width):
     outcomes = []
     for is_ours in (True, False):
         torch.manual_seed(0)
-        table = torch.nn.Embedding(50, width, sparse=is_ours, dtype=torch.float64).to(backend.device)
+        table = torch.nn.Embedding(rows, width, sparse=is_ours, dtype=torch.float64).to(backend.device)
         own = {"max_grad_norm": max_grad_norm} if is_ours else {}
         optimizer = getattr(optim if is_ours else torch.optim, name)(table.parameters(), 0.1, **options, **own)
         for count in (300, 0, 7):
             optimizer.zero_grad()
-            table(backend.put((torch.rand(count) ** 8 * 50).long())).sin().sum().backward()
+            table(backend.put((torch.rand(count) ** 12 * rows).long())).sin().sum().backward()
             if max_grad_norm and not is_ours:
                 torch.nn.utils.clip_grad_norm_(table.parameters(), max_grad_norm)
             optimizer.step()
@@ -298,7 +298,7 @@ def test_sparse_gradients(backend, name, options, max_grad_norm, width):
     assert_close(*outcomes)
 
 
-def test_a_sparse_gradient_touches_only_its_rows(tmp_path):
+def test_a_sparse_gradient_touches_only_its_rows():
     import mmap
 
     # Reading a row that is not named would fill its page.

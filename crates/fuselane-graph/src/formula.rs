@@ -55,6 +55,8 @@ pub struct Formula {
     pub offsets: Option<usize>,
     /// Nothing is done for an empty segment.
     pub skips_empty: bool,
+    /// Its offsets are those of a [`SortingKind::List`](crate::SortingKind::List).
+    pub is_listed: bool,
     /// The results that lie further on in memory, by their operand numbers, each with the step that gives the bytes.
     pub scattered: Vec<(usize, u32)>,
 }

@@ -6,6 +6,7 @@ use std::{fmt, ops, slice};
 
 use smallvec::SmallVec;
 
+use crate::patch::Sparse;
 use crate::segments::Grouped;
 use crate::{DType, Error, Gather, Grouping, Kind, Number, Op, Reduction, Shape, View};
 
@@ -159,8 +160,7 @@ pub struct Graph {
     pub(crate) declared: Vec<(NodeId, Grouping)>,
     /// Nodes that are stored before all else is computed.
     pub(crate) early: Vec<NodeId>,
-    /// The scatters that leave most rows of their base as they are, each with that base.
-    pub(crate) sparse: Vec<[NodeId; 2]>,
+    pub(crate) sparse: Vec<Sparse>,
 }
 
 impl Graph {

@@ -57,7 +57,7 @@ pub use number::Number;
 pub use op::Op;
 pub use plan::{
     Argument, LONGEST_COLUMN, LONGEST_ROW, Origin, PlannedKernel, PlannedOperand, PlannedPiece, Reason, Sorting,
-    SortingKind, plan, plan_checks,
+    SortingKind, list_segments, plan, plan_checks,
 };
 pub use promotion::Dialect;
 pub use rearrange::{Rearrangement, inferred_shape};

@@ -2,7 +2,7 @@
 
 use crate::aggregate::{Moments, comparable, exponentials, root, winner};
 use crate::normalization::{log_softmax, softmax};
-use crate::patch::LEAST_SKIPPED_ROW;
+use crate::patch::Sparse;
 use crate::rows::Rows;
 use crate::segments::Flattened;
 use crate::term::Term;
@@ -146,9 +146,8 @@ impl Graph {
             let combined = as_type(combined, dtype);
             if is_kept { combined } else { x.filled(segments).select(combined, base) }.reshape(&result)
         })?;
-        let columns: usize = values[segments.dim + 1..].iter().product();
-        if segments.matching.is_none() && segments.size > elements[segments.dim] && columns >= LEAST_SKIPPED_ROW {
-            self.sparse.push([scattered, base]);
+        if segments.are_sparse(&elements) {
+            self.sparse.push(Sparse { scattered, base, reduced: scattered });
         }
         Ok(scattered)
     }

@@ -3,9 +3,11 @@
 use crate::gather::{Checked, clamped};
 use crate::graph::checked;
 use crate::matching::{MATCHED_LENGTHS, Matching};
+use crate::patch::Sparse;
 use crate::rearrange::dimension;
 use crate::rows::Rows;
-use crate::{DType, Error, Fault, Graph, NodeId, Shape, Source};
+use crate::term::Term;
+use crate::{DType, Error, Fault, Graph, NodeId, Op, Shape, Source};
 
 /// What an array that puts elements into segments holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -274,10 +276,20 @@ impl Graph {
         let (mut shape, own) = (self[base].shape.clone(), self[by.array].shape.clone());
         let dim = dimension(by.dim, shape.len())?;
         shape[dim] = own.get(if own.len() == 1 { 0 } else { dim }).copied().unwrap_or(1);
-        let flat = self.flattened(&shape, by)?;
-        self.write(|term| {
-            let base = term(base).reshape(&flat.values);
-            base.filled(flat.segments).select(term(value), base).reshape(&flat.result)
-        })
+        let Flattened { segments, elements, values, result, .. } = self.flattened(&shape, by)?;
+        let mut filled = |is_named: &dyn Fn(Term<'_>) -> Term<'_>| {
+            self.write(|term| {
+                let base = term(base).reshape(&values);
+                is_named(base).select(term(value), base).reshape(&result)
+            })
+        };
+        let scattered = filled(&|base| base.filled(segments))?;
+        if segments.are_sparse(&elements) {
+            let reduced = filled(&|base| {
+                base.like(1.0).cast(DType::Int32).broadcast(&elements).sum(Rows::Segments(segments)).with(Op::Ne, 0.0)
+            })?;
+            self.sparse.push(Sparse { scattered, base, reduced });
+        }
+        Ok(scattered)
     }
 }

@@ -4,6 +4,7 @@
 //! computed in both. Only a node that cannot be computed where it is used gets a temporary array.
 
 mod affine;
+mod listing;
 mod piece;
 mod planner;
 mod steps;
@@ -13,6 +14,7 @@ mod walk;
 use std::fmt;
 
 use crate::{Formula, Layout, NodeId, Shape};
+pub use listing::list_segments;
 pub use piece::{LONGEST_COLUMN, LONGEST_ROW};
 pub use planner::{plan, plan_checks};
 
@@ -57,6 +59,11 @@ pub enum Argument {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SortingKind {
     Group,
+    /// As `Group`, but only those of `size` segments that have elements get an offset. There is room for as many as
+    /// there are keys, and their numbers lie between the offsets and the order. Only for a CPU, and for int32.
+    List {
+        size: usize,
+    },
     Search,
     Tally(crate::Blocks),
 }

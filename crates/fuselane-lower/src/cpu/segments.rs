@@ -18,6 +18,8 @@ pub const CHUNK_BITS: u32 = RUN_BITS;
 const LINES_AHEAD: i64 = 48;
 /// An index is asked for this many places before it is needed for that.
 const INDICES_AHEAD: i64 = 24;
+/// The own values of a listed segment are asked for this many segments before.
+const ROWS_AHEAD: i64 = 8;
 
 /// The places of a kernel's argument words.
 pub mod word {
@@ -55,6 +57,8 @@ struct Reach {
     across: Across,
     is_counter: bool,
     follows_segments: bool,
+    /// It has a place for every segment, where the offsets have one only for those that are listed.
+    is_looked_up: bool,
     follows_order: bool,
     is_dense_in_order: bool,
 }
@@ -75,6 +79,7 @@ impl Class {
     /// The class of one of [`Stage::phases`].
     pub fn new(Stage { formula, domain, phase, .. }: &Stage, unit: VectorUnit) -> Self {
         let (last, columns) = (domain.kept - 1, domain.extents[domain.kept - 1]);
+        let list = formula.offsets.filter(|_| formula.is_listed).map(|offsets| domain.operands[offsets].origin);
         let reach = |(operand, walk): (usize, &Walk)| Reach {
             across: match walk.strides[last] {
                 _ if columns == 1 && operand < domain.reads => Across::Repeated,
@@ -84,6 +89,7 @@ impl Class {
             },
             is_counter: walk.is_counter(),
             follows_segments: domain.segment_dim.is_some_and(|dim| walk.strides[dim] != 0),
+            is_looked_up: list.is_some_and(|list| list != walk.origin) && operand < formula.is_per_row.len(),
             follows_order: walk.strides[domain.kept] != 0,
             is_dense_in_order: walk.strides[domain.kept] == walk.unit(),
         };
@@ -112,8 +118,16 @@ pub fn kernel(formula: &Formula, class: &Class) -> Kernel {
     let types = [formula.operand_types(), state_types(formula)].concat();
     let word = |word| builder.argument(word, Type::uniform(Scalar::I64));
     let (offsets, zero) = (formula.offsets.expect("the formula has segments"), word(word::FIRST).like(0));
-    let origin =
-        Span { builder: &builder, class, types: &types, lanes: 1, is_masked: false, at: [zero; 3], prefetches: None };
+    let origin = Span {
+        builder: &builder,
+        class,
+        types: &types,
+        offsets,
+        lanes: 1,
+        is_masked: false,
+        at: [zero; 3],
+        prefetches: None,
+    };
     let offset = |segment| Span { at: [segment, zero, zero], ..origin }.read(offsets).first.convert(Scalar::I64);
     builder.count(word(word::FIRST), word(word::END), 1, |number| {
         let task = Task::new(formula, class.phase, CHUNK_BITS, number, [word::SIZE, word::LENGTH].map(word), offset);
@@ -121,6 +135,10 @@ pub fn kernel(formula: &Formula, class: &Class) -> Kernel {
             class.spans.iter().fold(zero, |first, &(lanes, is_masked)| {
                 let end = word(word::COLUMNS) - if is_masked { 0 } else { i64::from(lanes) - 1 };
                 builder.count(first, end, lanes.into(), |column| {
+                    if formula.is_listed && class.phase == Phase::Whole {
+                        let at = [(number + ROWS_AHEAD).min(word(word::SIZE) - 1), column, zero];
+                        Span { lanes, is_masked, at, prefetches: Some(Asked::Rest), ..origin }.ask_for_listed();
+                    }
                     task.with_work().run(formula, &Span { lanes, is_masked, at: [zero, column, zero], ..origin });
                 })
             });
@@ -147,6 +165,8 @@ struct Span<'a, 'b> {
     builder: &'b Builder,
     class: &'a Class,
     types: &'a [DType],
+    /// The operand that holds them.
+    offsets: usize,
     lanes: u16,
     is_masked: bool,
     /// The segment, the first column, and the place in the order.
@@ -157,6 +177,21 @@ struct Span<'a, 'b> {
 impl<'b> Span<'_, 'b> {
     fn word(&self, word: usize) -> Val<'b> {
         self.builder.argument(word, Type::uniform(Scalar::I64))
+    }
+
+    /// The number of the segment at a place in the list, which follows the offsets.
+    fn listed(&self, place: Val<'b>) -> Val<'b> {
+        let (offsets, index) = (self.word(word::address(self.offsets)), self.word(word::SIZE) + 1 + place);
+        let access = Access { pattern: Pattern::Broadcast, ..Access::consecutive(cell(DType::Int32), offsets, index) };
+        self.builder.load(access, 1).convert(Scalar::I64)
+    }
+
+    fn ask_for_listed(&self) {
+        for (operand, reach) in self.class.operands.iter().enumerate() {
+            if reach.is_looked_up && reach.follows_segments && !reach.is_counter {
+                self.load(self.types[operand], self.place(operand), true);
+            }
+        }
     }
 
     fn load(&self, dtype: DType, access: Access<Val<'b>>, is_scattered: bool) -> Stored<'b> {
@@ -204,7 +239,11 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
     fn place(&self, operand: usize) -> Access<Val<'b>> {
         let (reach, [segment, column, place]) = (self.class.operands[operand], self.at);
         let [address, pitch, step, stride] = [0, 1, 2, 3].map(|part| self.word(word::address(operand) + part));
-        let base = if reach.follows_segments { address + segment * pitch } else { address };
+        let base = match reach.follows_segments {
+            true if reach.is_looked_up => address + self.listed(segment) * pitch,
+            true => address + segment * pitch,
+            false => address,
+        };
         if reach.is_dense_in_order && reach.across == Across::Repeated && !reach.is_counter {
             return Access {
                 pattern: Pattern::Broadcast,

@@ -1,6 +1,7 @@
 //! PyTorch tensors, through DLPack's C exchange table.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::null_mut;
 
 use dlpark::ffi::{DLDeviceType, DLPackExchangeAPI, DLTensor};
@@ -79,6 +80,11 @@ fn dtype_of(view: &DLTensor) -> Option<DType> {
     })
 }
 
+#[inline]
+fn holds(storage: Range<usize>, address: usize, bytes: usize) -> bool {
+    bytes == 0 || (storage.start != 0 && storage.start <= address && address.saturating_add(bytes) <= storage.end)
+}
+
 impl Exchange {
     /// `None` for a torch without the table.
     pub fn find(adapter: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
@@ -106,19 +112,26 @@ impl Exchange {
         Ok(complete())
     }
 
+    /// The addresses of the tensor's storage, if it has one that allows access.
+    #[inline]
+    unsafe fn storage(&self, tensor: &Bound<'_, PyAny>) -> Option<Range<usize>> {
+        // SAFETY: the caller vouches for the tensor, whose method gives a storage.
+        unsafe {
+            let storage = self.untyped_storage.call(tensor).ok()?;
+            let start = self.storage_start.call(&storage).ok()?.extract::<i64>().ok()? as usize;
+            Some(start..start + storage.len().ok()?)
+        }
+    }
+
     /// The tensor's address, if its storage holds this many bytes from there.
     ///
     /// # Safety
     /// `tensor` must be a `torch.Tensor`.
     #[inline]
     pub unsafe fn backed_address(&self, tensor: &Bound<'_, PyAny>, bytes: usize) -> Option<usize> {
-        // SAFETY: the caller vouches for the tensor, whose method gives a storage, which has then allowed access.
-        unsafe {
-            let storage = self.untyped_storage.call(tensor).ok()?;
-            let start = self.storage_start.call(&storage).ok()?.extract::<i64>().ok()? as usize;
-            let (end, address) = (start + storage.len().ok()?, self.address(tensor));
-            (bytes == 0 || (start != 0 && start <= address && address.saturating_add(bytes) <= end)).then_some(address)
-        }
+        // SAFETY: the caller vouches for the tensor, whose storage has allowed access by then.
+        let (storage, address) = unsafe { (self.storage(tensor)?, self.address(tensor)) };
+        holds(storage, address, bytes).then_some(address)
     }
 
     /// A view of the tensor's fields, valid until Python code next runs, and its GPU.
@@ -194,8 +207,10 @@ impl Exchange {
         mut dimension: impl FnMut(usize, isize),
     ) -> PyResult<Option<Header>> {
         let py = tensor.py();
+        // The storage comes first, since a view that fails, as of a sparse tensor, takes torch a whole backtrace.
         // SAFETY: the caller vouches for the type.
-        let Some((view, gpu)) = (unsafe { self.view(tensor) }) else { return Ok(None) };
+        let found = unsafe { self.storage(tensor).and_then(|storage| Some((storage, self.view(tensor)?))) };
+        let Some((storage, (view, gpu))) = found else { return Ok(None) };
         let Some(dtype) = dtype_of(&view) else { return Ok(None) };
         // torch has no negative strides, so the last element is the highest.
         let (mut bytes, mut is_empty) = (dtype.size(), false);
@@ -211,10 +226,7 @@ impl Exchange {
 
         // DLPack says nothing of a storage that was freed or never existed.
         // SAFETY: the caller vouches for the type.
-        let is_plain = unsafe {
-            !self.is_lazy(tensor, dtype)? && (is_empty || self.backed_address(tensor, bytes) == Some(address))
-        };
-        if !is_plain {
+        if unsafe { self.is_lazy(tensor, dtype)? } || !(is_empty || holds(storage, address, bytes)) {
             return Ok(None);
         }
         let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;

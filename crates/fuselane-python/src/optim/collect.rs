@@ -165,7 +165,8 @@ impl Collector {
             || DeviceError::new_err("an optimizer needs tensors with ordinary memory, on the CPU or a CUDA device");
         for (item, param) in found.items.iter_mut().zip(&found.params) {
             let mut own = given[item.first..][..item.count].to_vec();
-            if read(&own[1])?.is_none() {
+            // torch is slow to refuse a sparse tensor's storage.
+            if own[1].getattr(intern!(param.py(), "is_sparse"))?.is_truthy()? || read(&own[1])?.is_none() {
                 let plain = self.plain.bind(param.py()).call1((&own[1], param))?;
                 let (values, rows) =
                     plain.extract::<(Object, Object)>().map_or((plain, None), |(values, rows)| (values, Some(rows)));

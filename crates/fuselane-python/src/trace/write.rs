@@ -1,11 +1,11 @@
 //! Writes into arrays: in-place operations, slice assignment and `out=`.
 
-use fuselane_graph::{Op, Operand, View};
+use fuselane_graph::{Graph, Op, Operand, View};
 use pyo3::intern;
 use pyo3::prelude::*;
 
 use super::transform::locate;
-use super::{Input, Trace, Transform, ValueId, Write};
+use super::{Input, Pending, Trace, Transform, ValueId, Write};
 use crate::errors::{DTypeError, DeviceError, OutputError, ShapeError, Unfusable, from_engine, from_graph};
 use crate::host::Kind;
 
@@ -34,10 +34,11 @@ impl Trace {
             self.pending.writes.iter().filter(|write| write.base != base).filter_map(|write| self.array(write.base));
         let overlaps = others.any(|other| other.memory.overlaps(&array.memory));
         // A view can be read from a write of the whole; nothing can be read from a write of another view.
-        let differs = |write: &Write| {
-            write.base == base && self.transforms(write.target) != view && (is_writing || write.target != base)
-        };
-        let clashes = overlaps || self.pending.writes.iter().any(differs);
+        let differs = |write: &Write| self.transforms(write.target) != view && (is_writing || write.target != base);
+        // To read a patch from the graph would compute all the rows that it skips.
+        let is_in_the_way =
+            |write: &Write| write.base == base && (differs(write) || self.pending.graph.is_patch(write.node));
+        let clashes = overlaps || self.pending.writes.iter().any(is_in_the_way);
         self.depends_on_overlap |= depends_on_overlap;
         self.is_replayable &= !overlaps;
         clashes
@@ -100,9 +101,16 @@ impl Trace {
             }
         }
         if let Some(slot) = slot {
-            if target == base && !is_tracked {
-                let is_target = |input: usize| self.pending.inputs[input] == slot;
-                node = self.pending.graph.written_over(node, is_target).map_err(from_graph)?;
+            if !is_tracked {
+                let (transforms, Pending { graph, inputs, .. }) = (self.transforms(target).to_vec(), &mut self.pending);
+                let old = |graph: &mut Graph| {
+                    let read = |input: usize| {
+                        let whole = graph.inputs()[input];
+                        transforms.iter().try_fold(whole, |node, transform| transform.read(graph, node))
+                    };
+                    (0..inputs.len()).filter(|&input| inputs[input] == slot).map(read).collect()
+                };
+                node = graph.written_over(node, old).map_err(from_graph)?;
             }
             self.pending.writes.retain(|write| write.base != base);
             self.pending.writes.push(Write { base, target, node, is_tracked });

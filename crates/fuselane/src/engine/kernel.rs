@@ -116,7 +116,7 @@ impl Kernel {
             let sorted_bytes =
                 [sorting.sources.iter().map(|source| source.2.bytes()).sum(), arrays[sorting.target].bytes()];
             let name = match sorting.kind {
-                SortingKind::Group => "fuselane_group",
+                SortingKind::Group | SortingKind::List { .. } => "fuselane_group",
                 SortingKind::Search => "fuselane_search",
                 SortingKind::Tally(_) => "fuselane_tally",
             }

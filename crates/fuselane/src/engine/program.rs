@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fuselane_cuda::Stream;
 use fuselane_graph::{
-    Dialect, Graph, Layout, NodeId, Origin, PlannedKernel, Strides, natural_strides, plan, plan_checks,
+    Dialect, Graph, Layout, NodeId, Origin, PlannedKernel, Strides, list_segments, natural_strides, plan, plan_checks,
 };
 use fuselane_lower::FaultRecord;
 use smallvec::SmallVec;
@@ -110,6 +110,9 @@ impl Program {
             let rehearsal = plan_checks(graph, &nodes, &mut arrays, inputs, dialect)?;
             checking = rehearsal.len();
             planned.splice(..0, rehearsal);
+        }
+        if is_cpu {
+            list_segments(&mut planned, &mut arrays, given);
         }
         // Constants are rounded while compiling, so the thread's floating-point mode matters here too.
         let kernels = with_ieee_arithmetic(|| {

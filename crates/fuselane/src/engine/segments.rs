@@ -27,6 +27,8 @@ pub struct SegmentLaunch {
     /// Those for chunks are compiled only once a segment has one.
     phases: Vec<(Class, std::sync::OnceLock<Arc<Code>>)>,
     dim: usize,
+    /// The number of segments that have an offset.
+    size: usize,
     template: Words,
     pub nanos: f64,
 }
@@ -39,16 +41,17 @@ impl SegmentLaunch {
         let domain @ Domain { extents, kept, operands, .. } = &stage.domain;
         let dim = domain.segment_dim.expect("the stage has segments");
         let mut template = Words::from_iter(repeat_n(0, word::scalar(operands.len(), stage.scalars.len())));
-        for (place, size) in
-            [(word::SIZE, extents[dim]), (word::LENGTH, domain.length()), (word::COLUMNS, extents[kept - 1])]
-        {
+        let size = if stage.formula.is_listed { domain.length() } else { extents[dim] };
+        for (place, size) in [(word::SIZE, size), (word::LENGTH, domain.length()), (word::COLUMNS, extents[kept - 1])] {
             template[place] = size as u64;
         }
         for (operand, walk) in operands.iter().enumerate() {
             template[word::address(operand) + 1..][..3]
                 .copy_from_slice(&[dim, kept - 1, *kept].map(|dim| walk.strides[dim] as u64));
         }
-        let launch = Self { nanos: nanos_on(backend, &stage), stage, backend, phases, dim, template };
+        let mut visited = stage.clone();
+        visited.domain.extents[dim] = size;
+        let launch = Self { nanos: nanos_on(backend, &visited), stage, backend, phases, dim, size, template };
         launch.code(launch.phases.len() - 1)?;
         Ok(launch)
     }
@@ -78,7 +81,7 @@ impl SegmentLaunch {
         let (first, stride) = (address(walk, arrays), walk.strides[self.dim]);
         let count = |offset: &dyn Fn(*const u8) -> i64| {
             let at = |segment: usize| offset(first.wrapping_add_signed(segment as isize * stride) as *const u8);
-            (0..domain.extents[self.dim])
+            (0..self.size)
                 .fold(0_i64, |sum, own| sum.saturating_add((at(own + 1).wrapping_sub(at(own)) >> CHUNK_BITS).max(0)))
         };
         // SAFETY: the caller vouches for the array, which has an offset for each segment and one more.
@@ -108,11 +111,8 @@ impl SegmentLaunch {
         phases.clone().try_for_each(|phase| self.code(phase).map(drop))?;
         for phase in phases {
             let (code, is_whole) = (self.code(phase)?, self.phases[phase].0.phase == Phase::Whole);
-            let (count, part) = if is_whole {
-                (domain.extents[self.dim], 1.0 - 0.9 * in_chunks)
-            } else {
-                (domain.length() >> CHUNK_BITS, in_chunks)
-            };
+            let (count, part) =
+                if is_whole { (self.size, 1.0 - 0.9 * in_chunks) } else { (domain.length() >> CHUNK_BITS, in_chunks) };
             let outer: usize = domain.extents[..self.dim].iter().product();
             // SAFETY: the ranges are disjoint, and so is what different segments and slots write.
             share(executor, outer * count, self.nanos * part, &|range| unsafe {

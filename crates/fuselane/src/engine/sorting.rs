@@ -1,5 +1,6 @@
-//! Grouping on the CPU: a counting sort, and the search in keys that are sorted.
+//! Grouping on the CPU: a counting sort, a list of the few keys that occur, and the search in keys that are sorted.
 
+use std::mem::MaybeUninit;
 use std::num::Wrapping;
 use std::ops::Range;
 use std::slice;
@@ -8,7 +9,7 @@ use fuselane_graph::{Blocks, DType, Layout, Sorting, SortingKind};
 
 use super::buffer::LINE;
 use super::memory::prefetch;
-use super::tally::{Summand, tally};
+use super::tally::{Summand, tally, zeros};
 use super::threads::{Executor, threads_for};
 use crate::Result;
 
@@ -16,6 +17,8 @@ use crate::Result;
 const MOST_THREADS: usize = 8;
 const NANOS_PER_KEY: f64 = 1.5;
 const BLOCK: usize = 512;
+/// With this many segments for each key, filling the runs of equal offsets is quicker than adding up counts.
+const SEGMENTS_PER_FILL: usize = 32;
 
 pub trait Integer: Copy + Default + Ord + Send + Sync {
     fn new(number: usize) -> Self;
@@ -83,8 +86,13 @@ impl CpuSorting {
                     };
                     return tally(self, blocks, arrays, executor);
                 }
-                (_, DType::Int32) => self.group::<K, u32>(self.source(0, arrays), target as _, executor),
-                _ => self.group::<K, u64>(self.source(0, arrays), target as _, executor),
+                (SortingKind::List { size }, _) => {
+                    let target = target as *mut u32;
+                    target.write_bytes(0, self.target.count());
+                    list(self.source(0, arrays), size as u32, slice::from_raw_parts_mut(target, self.target.count()))?;
+                }
+                (_, DType::Int32) => self.group::<K, u32>(self.source(0, arrays), target as _, executor)?,
+                _ => self.group::<K, u64>(self.source(0, arrays), target as _, executor)?,
             }
         }
         Ok(())
@@ -104,9 +112,16 @@ impl CpuSorting {
     }
 
     /// The keys are a temporary, which a kernel has kept within their range.
-    unsafe fn group<K: Integer, P: Integer>(&self, keys: &[K], target: *mut P, executor: &dyn Executor) {
+    unsafe fn group<K: Integer, P: Integer>(&self, keys: &[K], target: *mut P, executor: &dyn Executor) -> Result<()> {
         let has_order = self.sorting.kind == SortingKind::Group;
         let counted = self.target.count() - if has_order { keys.len() } else { 0 };
+        if let Some(size) = u32::try_from(counted - 1).ok().filter(|_| keys.len() < counted / SEGMENTS_PER_FILL) {
+            // SAFETY: the caller vouches for the array.
+            let target = unsafe { slice::from_raw_parts_mut(target.cast(), self.target.count()) };
+            let (counts, order) = target.split_at_mut(counted);
+            fill_runs::<P>(&sorted_pairs(keys, size)?, counts, order);
+            return Ok(());
+        }
         // SAFETY: the caller vouches for the array, and the counts are written before they are read.
         let counts = unsafe {
             target.write_bytes(0, counted);
@@ -118,7 +133,7 @@ impl CpuSorting {
             // SAFETY: the order follows the counts, and has a place for each key.
             let put = |place: usize| unsafe { (order as *mut P).add(place).write(P::new(place)) };
             (0..if has_order { keys.len() } else { 0 }).for_each(put);
-            return;
+            return Ok(());
         }
         // Offsets that decrease are not sorted either, and may name the end.
         for key in keys {
@@ -133,7 +148,55 @@ impl CpuSorting {
             // SAFETY: the order follows the counts, which are now the ends.
             unsafe { sort(keys, counts, order, executor) };
         }
+        Ok(())
     }
+}
+
+/// Each key that is below `size`, above the 32 bits of its place, in order. The time does not depend on `size`.
+fn sorted_pairs<K: Integer>(keys: &[K], size: u32) -> Result<Vec<u64>> {
+    const DIGIT: u32 = 8;
+    let [mut pairs, mut spare] = [zeros::<u64>(keys.len())?, zeros(keys.len())?];
+    for (place, (key, pair)) in keys.iter().zip(&mut pairs).enumerate() {
+        *pair = (key.get().min(size as usize) as u64) << 32 | place as u64;
+    }
+    for shift in (32..64 - size.leading_zeros()).step_by(DIGIT as usize) {
+        let (digit, mut starts) = (|pair: u64| (pair >> shift) as usize % (1 << DIGIT), [0; 1 << DIGIT]);
+        pairs.iter().for_each(|&pair| starts[digit(pair)] += 1);
+        starts.iter_mut().fold(0, |total, start| total + std::mem::replace(start, total));
+        for &pair in &pairs {
+            spare[starts[digit(pair)]] = pair;
+            starts[digit(pair)] += 1;
+        }
+        std::mem::swap(&mut pairs, &mut spare);
+    }
+    pairs.truncate(pairs.partition_point(|pair| pair >> 32 < size.into()));
+    Ok(pairs)
+}
+
+/// See [`SortingKind::List`]. `target` starts as zeros.
+fn list(keys: &[u32], size: u32, target: &mut [u32]) -> Result<()> {
+    let pairs = sorted_pairs(keys, size)?;
+    let (offsets, rest) = target.split_at_mut(keys.len() + 1);
+    let (numbers, order) = rest.split_at_mut(keys.len());
+    let mut count = 0;
+    for (place, (pair, element)) in (1..).zip(pairs.iter().zip(order)) {
+        let key = (pair >> 32) as u32;
+        count += usize::from(count == 0 || numbers[count - 1] != key);
+        (numbers[count - 1], offsets[count], *element) = (key, place, *pair as u32);
+    }
+    offsets[count..].fill(pairs.len() as u32);
+    Ok(())
+}
+
+/// Gives each number the count of the keys below it, from [`sorted_pairs`]. `order` may be empty.
+fn fill_runs<P: Integer>(pairs: &[u64], below: &mut [MaybeUninit<P>], order: &mut [MaybeUninit<P>]) {
+    let ends = pairs.iter().map(|pair| (pair >> 32) as usize + 1).chain([below.len()]);
+    ends.enumerate().fold(0, |start, (count, end)| {
+        below[start..end].fill(MaybeUninit::new(P::new(count)));
+        end
+    });
+    let elements = pairs.iter().map(|&pair| pair as u32 as usize).chain(std::iter::repeat(0));
+    order.iter_mut().zip(elements).for_each(|(place, element)| _ = place.write(P::new(element)));
 }
 
 /// Without an early way out of a block, the loop is vectorised.

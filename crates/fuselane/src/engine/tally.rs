@@ -40,7 +40,7 @@ struct Closed<T> {
     total: Vec<T>,
 }
 
-fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
+pub fn zeros<T: Clone + Default>(count: usize) -> Result<Vec<T>> {
     let mut zeros = Vec::new();
     zeros.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(count * size_of::<T>()))?;
     zeros.resize(count, T::default());
