@@ -1,12 +1,14 @@
 //! Splits a graph into kernels, and pushes its rearrangements down to the reads and writes.
 //!
 //! Results of one size share a kernel, and so do reductions over the same rows. A value that two kernels need is
-//! computed in both. Only a node that cannot be computed where it is used gets a temporary array.
+//! computed in both. A node gets a temporary array only if it cannot be computed where it is used, or if a CPU would
+//! compute it very many times there.
 
 mod affine;
 mod listing;
 mod piece;
 mod planner;
+mod repeats;
 mod steps;
 mod ties;
 mod walk;
@@ -98,6 +100,8 @@ pub struct PlannedPiece {
     pub reads: usize,
     /// Each [`Step::Scalar`](crate::Step::Scalar).
     pub scalars: Vec<Argument>,
+    /// The costly nodes that it computes many times over.
+    repeated: Vec<NodeId>,
 }
 
 /// Why a node is stored between two kernels.
@@ -122,6 +126,8 @@ pub enum Reason {
     /// See the message.
     Compared,
     /// See the message.
+    Repeated,
+    /// See the message.
     Transposed,
 }
 
@@ -135,6 +141,7 @@ impl fmt::Display for Reason {
             Self::Gathered => "an index reads its elements many times",
             Self::Check => "an index must be checked before an array is overwritten",
             Self::Early => "it is small, and many elements need it",
+            Self::Repeated => "it is costly, and many elements need each of its own",
             Self::Compared => "a comparison with an extreme needs the same bits of it in every kernel",
             Self::Transposed => "its long rows are quicker to write as they lie, and to transpose after",
             Self::Effect => "its effect must happen once for each element",

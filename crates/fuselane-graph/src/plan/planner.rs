@@ -22,24 +22,31 @@ pub fn plan(
     let (given, sums) = (arrays.len(), graph.decisive_sums(results));
     let mut planner = Planner { is_for_gpu, ..Planner::new(graph, results, natural, arrays) };
     place_all(&mut planner, results, &[]);
-    if sums.iter().any(|&sum| planner.computations(sum) > 1) {
+    // A GPU has arithmetic to spare, and its launches are slow.
+    let pieces = planner.groups.iter().flat_map(|group| &group.kernel.pieces).filter(|_| !is_for_gpu);
+    let mut first: Vec<_> = pieces.flat_map(|piece| &piece.repeated).map(|&node| (node, Reason::Repeated)).collect();
+    if !first.is_empty() || sums.iter().any(|&sum| planner.computations(sum) > 1) {
+        first.extend(sums.into_iter().map(|sum| (sum, Reason::Compared)));
+        first.sort_by_key(|&(node, _)| node);
         arrays.truncate(given);
         planner = Planner { is_for_gpu, ..Planner::new(graph, results, natural, arrays) };
-        place_all(&mut planner, results, &sums);
+        place_all(&mut planner, results, &first);
     }
     planner.groups.into_iter().map(|group| group.kernel).collect()
 }
 
-/// The nodes of `once` are stored first.
-fn place_all(planner: &mut Planner<'_>, results: &[NodeId], once: &[NodeId]) {
+/// The nodes of `first` are stored before the results.
+fn place_all(planner: &mut Planner<'_>, results: &[NodeId], first: &[(NodeId, Reason)]) {
     let graph = planner.graph;
     let outputs = results.iter().zip(graph.inputs().len()..).map(|(&node, array)| Root { node, array: Some(array) });
     let mut roots: Vec<Root> = outputs.filter(|root| graph[root.node].count() > 0).collect();
     planner.place_early(&mut roots);
-    for &node in once {
+    for &(node, reason) in first {
         if !planner.homes.contains_key(&node) {
-            let root = planner.temporary(node);
-            planner.place(vec![root], Some(Reason::Compared));
+            // Whether it is stored depends on sizes, so that must not round it.
+            let dtype = if reason == Reason::Repeated { graph[node].dtype.computed() } else { graph[node].dtype };
+            let root = planner.temporary_of(node, dtype);
+            planner.place(vec![root], Some(reason));
         }
     }
     let effects: Vec<NodeId> = graph.effects().filter(|&node| graph[node].count() > 0).collect();
@@ -166,7 +173,11 @@ impl<'a> Planner<'a> {
     }
 
     fn temporary(&mut self, node: NodeId) -> Root {
-        self.arrays.push(Layout::contiguous(self.graph[node].dtype, &self.graph[node].shape));
+        self.temporary_of(node, self.graph[node].dtype)
+    }
+
+    fn temporary_of(&mut self, node: NodeId, dtype: DType) -> Root {
+        self.arrays.push(Layout::contiguous(dtype, &self.graph[node].shape));
         Root { node, array: Some(self.arrays.len() - 1) }
     }
 

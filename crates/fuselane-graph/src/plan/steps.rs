@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::affine::Affine;
 use super::piece::Root;
-use super::walk::{Found, Obstacle, Use, Walk};
+use super::repeats::costly_repeats;
+use super::walk::{Context, Found, Obstacle, Use, Walk};
 use super::{Argument, Origin, PlannedOperand, PlannedPiece, Reason};
 use crate::{DType, Formula, Layout, NodeId, Number, Op, Source, Step};
 
@@ -42,7 +43,7 @@ pub fn write(
     // index can be younger than what needs it.
     let mut pending: Vec<Use> = found.keys().copied().collect();
     pending.sort_unstable_by_key(|&key| std::cmp::Reverse(key));
-    let mut nodes = Vec::new();
+    let (mut nodes, mut order) = (Vec::new(), Vec::new());
     while let Some(&key) = pending.last() {
         match walk.needs(&found[&key]).into_iter().find(|need| !writer.steps.contains_key(need)) {
             Some(need) => pending.push(need),
@@ -50,16 +51,20 @@ pub fn write(
             None => {
                 let step = writer.step_for(key.0, &found[&key]);
                 writer.steps.insert(key, step);
+                order.push(key);
                 nodes.resize(writer.formula.steps.len(), key.0);
             }
         }
     }
     let reads = writer.operands.len();
+    let repeated = costly_repeats(walk, found, &order, outputs.iter().map(|&(target, ..)| target).collect());
     for (target, origin, index) in outputs {
         let offset = writer.offset(&index);
         writer.formula.scattered.extend(offset.map(|offset| (writer.operands.len(), offset)));
-        writer.formula.results.push(writer.steps[&target]);
-        writer.add_operand(origin, walk.context.graph[target.0].dtype, &index);
+        let dtype = writer.type_in(origin, target.0);
+        let step = writer.retyped(writer.steps[&target], dtype);
+        writer.formula.results.push(step);
+        writer.add_operand(origin, dtype, &index);
     }
     let Writer { mut formula, operands, scalars, steps, .. } = writer;
     let (kept, segment_dim) = (piece.kept, piece.segment_dim);
@@ -80,7 +85,17 @@ pub fn write(
         }
     }
     let is_along = frame.is_some_and(|frame| frame.is_along);
-    Ok(PlannedPiece { formula, extents: piece.extents.clone(), kept, segment_dim, is_along, operands, reads, scalars })
+    Ok(PlannedPiece {
+        formula,
+        extents: piece.extents.clone(),
+        kept,
+        segment_dim,
+        is_along,
+        operands,
+        reads,
+        scalars,
+        repeated,
+    })
 }
 
 impl Writer<'_> {
@@ -93,6 +108,16 @@ impl Writer<'_> {
 
     fn apply(&mut self, op: Op, operands: &[u32], dtype: DType) -> u32 {
         self.push(Step::Apply(op, operands.into()), dtype, None)
+    }
+
+    /// A temporary may hold a half float as it is computed.
+    fn type_in(&self, origin: Origin, node: NodeId) -> DType {
+        let Context { graph, arrays, .. } = self.walk.context;
+        if let Origin::Array(array) = origin { arrays[array].dtype } else { graph[node].dtype }
+    }
+
+    fn retyped(&mut self, step: u32, dtype: DType) -> u32 {
+        if self.formula.steps[step as usize].1 == dtype { step } else { self.apply(Op::Retype, &[step], dtype) }
     }
 
     fn scalar(&mut self, argument: Argument, dtype: DType, owner: Option<NodeId>) -> u32 {
@@ -160,7 +185,10 @@ impl Writer<'_> {
         let (source, dtype) = (&self.walk.context.graph[node].source, self.walk.context.graph[node].dtype);
         let uses = match found {
             Found::Alias(other) => return self.steps[other],
-            Found::Read(origin, index) => return self.read(*origin, dtype, index),
+            Found::Read(origin, index) => {
+                let stored = self.read(*origin, self.type_in(*origin, node), index);
+                return self.retyped(stored, dtype);
+            }
             Found::Guarded(value, is_valid) => {
                 let zero = self.push(Step::Constant(0), dtype, None);
                 return self.apply(Op::Where, &[self.steps[is_valid], self.steps[value], zero], dtype);

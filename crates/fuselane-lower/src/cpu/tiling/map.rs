@@ -27,7 +27,8 @@ impl Tiling {
         let last = domain.rank() - 1;
         let columns = domain.extents[last];
         if columns < JOINABLE_ROW && domain.extents[last - 1] > 1 {
-            let joined = Self::joined(domain.clone(), STAGED_ONCE_TILE);
+            // The buffers share the first cache with what streams through it.
+            let joined = Self::joined(domain.clone(), |buffers| (STAGED_ONCE_TILE / (buffers + 1)).max(STAGED_TILE));
             // Rows that an index names are best moved whole.
             let reads = || domain.operands[..domain.reads].iter().filter(|walk| walk.strides[last] != 0);
             let fetches_rows = reads().any(|walk| !walk.indexed.is_empty() && walk.strides[last] == walk.unit())
@@ -35,7 +36,7 @@ impl Tiling {
             if joined.stages_once() && !fetches_rows {
                 return joined;
             } else if columns < if fetches_rows { 3 } else { SHORT_ROW } {
-                return Self::joined(domain, 2 * STAGED_TILE);
+                return Self::joined(domain, |_| 2 * STAGED_TILE);
             }
         }
         let is_transposed = domain.gather_transposed(last + 1).is_some();
@@ -77,11 +78,11 @@ impl Tiling {
         self
     }
 
-    /// Tiles that the kernel sees as one long row.
-    fn joined(domain: Domain, elements: usize) -> Self {
+    /// Tiles that the kernel sees as one long row. Their `elements` follow from the number of buffers.
+    fn joined(domain: Domain, elements: impl Fn(usize) -> usize) -> Self {
         let (rank, first) = (domain.rank(), joining_start(&domain.extents, JOINABLE_ROW));
         let mut tiling = Self::routed(domain, Schedule::MAP, first..first, 0..0);
-        tiling.fill(first..rank, elements);
+        tiling.fill(first..rank, elements(tiling.staged_sizes().count()));
         tiling
     }
 
