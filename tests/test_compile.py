@@ -337,6 +337,33 @@ def test_attention_stays_whole_under_a_mask_with_gaps(device, is_transposed):
     assert "`bmm`" not in {found.operation for found in fl.explain(attend, *arguments).breaks}
 
 
+def repeated_heads(x, times):
+    batch, heads, length, width = x.shape
+    return x[:, :, None].expand(batch, heads, times, length, width).reshape(batch, heads * times, length, width)
+
+
+@pytest.mark.parametrize("repeat", [repeated_heads, lambda x, times: x.repeat_interleave(times, 1)])
+@pytest.mark.parametrize(
+    "case", ["one token", "dynamic", "two tokens", "a mask for each head", "causal", "overwritten"]
+)
+def test_heads_that_share_a_key_attend_together(device, repeat, case):
+    def attend(q, k, v, mask):
+        k = k * 2
+        keys, values = repeat(k, 3), repeat(v, 3)
+        if case == "overwritten":
+            k.zero_()
+        options = {"is_causal": True} if case == "causal" else {"attn_mask": mask}
+        return F.scaled_dot_product_attention(q, keys, values, scale=0.3, **options)
+
+    q = normal(4, 6, 2 if case == "two tokens" else 1, 8, device=device)
+    mask = torch.randn(4, 6 if case == "a mask for each head" else 1, 1, 50, dtype=torch.float64, device=device)
+    arguments = q, normal(4, 2, 50, 8, device=device), normal(4, 2, 50, 8, device=device), mask
+    ours = compiled(attend, dynamic=case == "dynamic")
+    assert_close(with_gradients(ours, *arguments), with_gradients(attend, *arguments))
+    repeats_the_cache = max(saved_sizes(ours, *arguments)) > arguments[1].nbytes
+    assert repeats_the_cache == (case not in ("one token", "dynamic")) or device != "cpu"
+
+
 def test_a_rehearsal_compiles_and_touches_nothing(device):
     function, x = fl.fuse(lambda x, i: x.add_(x[i].sum(0).tanh())), torch.ones(6, 5, device=device)
     _native.rehearse(lambda: function(x, torch.full((3,), 99, device=device)))

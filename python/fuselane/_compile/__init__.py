@@ -10,7 +10,8 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from .._explain import Events, ModelExplanation
-from . import products, rewriting
+from . import rewriting
+from .attention import prepare_attention
 from .decompositions import decompositions
 from .program import Program
 
@@ -46,7 +47,7 @@ def backend(module: GraphModule, inputs: Sequence[Any], **options: Any) -> Calla
     """What `torch.compile(model, backend="fuselane")` calls."""
     if options:
         raise TypeError(f"the fuselane back end takes no {' or '.join(options)}")
-    products.densify_attention_masks(module)
+    prepare_attention(module)
     return aot_autograd(**compilers())(module, inputs)
 
 

@@ -1,10 +1,10 @@
-"""Gives torch's matrix products, convolutions and attention their operands in the form that suits them best."""
+"""Gives torch's matrix products and convolutions their operands in the form that suits them best."""
 
 import math
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 
 from .._libraries.aten import traced_form
 from .nodes import bytes_of, inserted, is_input, is_view, is_visible, name_of, readers_of, tensors_of, usual
@@ -67,23 +67,6 @@ def pad_products(graph: Graph) -> None:
                 product = inserted(node, node, aten.slice.Tensor, product, dim, 0, size)
             node.replace_all_uses_with(product)
             graph.erase_node(node)
-
-
-def _with_dense_rows(mask: torch.Tensor) -> torch.Tensor:
-    if not mask.is_cuda or mask.requires_grad or mask.ndim < 2 or mask.stride(-1) == 1:
-        return mask
-    return mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride()[:-1])].contiguous()
-
-
-def densify_attention_masks(module: GraphModule) -> None:
-    """For Dynamo's graph. On a GPU, torch takes attention apart if the rows of its mask are broadcast or transposed."""
-    attention = torch.nn.functional.scaled_dot_product_attention
-    for own in (own for own in module.modules() if isinstance(own, GraphModule)):
-        for node in own.graph.find_nodes(op="call_function", target=attention):
-            if isinstance(mask := node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask"), Node):
-                with own.graph.inserting_before(node):
-                    node.replace_input_with(mask, own.graph.call_function(_with_dense_rows, (mask,)))
-        own.recompile()
 
 
 def _in_format(node: Node, before: Node, memory_format: torch.memory_format) -> Node:
