@@ -17,6 +17,8 @@ const LEAST_SPARED: usize = 1 << 19;
 const LEAST_POSITIONS: usize = 1 << 12;
 /// A value that stays the same for this many neighbours is computed once for them all.
 const SHARED_RUN: usize = 256;
+/// A gathered row costs as much as this many elements, however short it is.
+const GATHERED_RUN: usize = 16;
 
 /// A bit for each dimension of the piece.
 type Dims = u64;
@@ -88,12 +90,14 @@ pub fn costly_repeats(walk: &Walk<'_>, found: &FxHashMap<Use, Found>, order: &[U
     }
 
     let is_worth_storing = |node: NodeId, Work { dims, cost, is_bound }: Work| {
-        let run = innermost_first.iter().take_while(|&&dim| dims >> dim & 1 == 0).map(|&dim| extents[dim]).product();
+        let run: usize =
+            innermost_first.iter().take_while(|&&dim| dims >> dim & 1 == 0).map(|&dim| extents[dim]).product();
         // What is the same all along the row of a reduction is computed once for that.
         let times = if dims >> kept == 0 { extents[..kept].iter().product() } else { positions };
+        let times = if walk.indices.is_empty() || run == 1 { times } else { times / run * run.max(GATHERED_RUN) };
         let work = times.saturating_mul(uses[&node] * cost);
         let spared = work.saturating_sub(graph[node].count().saturating_mul(cost + STORING));
-        !is_bound && cost >= DIVISION && SHARED_RUN > run && spared >= LEAST_SPARED
+        !is_bound && cost >= DIVISION && run < SHARED_RUN && spared >= LEAST_SPARED
     };
     let (mut pending, mut stored) = (results, Vec::new());
     while let Some(key @ (node, _)) = pending.pop() {

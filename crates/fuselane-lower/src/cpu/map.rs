@@ -6,9 +6,9 @@ use crate::evaluate::{evaluate, evaluate_around};
 
 pub fn build(tile: &Tile<'_>, unit: VectorUnit, longest: usize) {
     let wide = Some(unit.lanes * tile.unrolling(unit)).filter(|&wide| usize::from(wide) <= longest);
-    // Masks are costly without registers of their own. The rows of this class are longer than a register.
+    // Masks are costly without registers of their own. The rows of the later classes are longer than a register.
     let steps_back =
-        unit.registers < 32 && longest == SHORT_CLASSES[1] && !tile.formula.has_effects() && !tile.has_gaps();
+        unit.registers < 32 && SHORT_CLASSES.contains(&longest) && !tile.formula.has_effects() && !tile.has_gaps();
     tile.builder.count(tile.rows.like(0), tile.rows, 1, |number| {
         tile.prefetch_gathered(number, unit.lanes, longest);
         let span = |lanes, is_masked: bool| {

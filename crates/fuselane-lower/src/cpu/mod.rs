@@ -30,7 +30,7 @@ pub struct VectorUnit {
 pub const ROW_CLASSES: [usize; 4] = [128, 512, 16384, usize::MAX];
 
 /// The same for a map, where the loops that a short row skips would cost more than its work.
-pub const SHORT_CLASSES: [usize; 2] = [16, 63];
+pub const SHORT_CLASSES: [usize; 3] = [8, 16, 63];
 
 /// What a kernel does with its tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
