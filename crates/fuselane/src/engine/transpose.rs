@@ -5,6 +5,8 @@ use std::arch::x86_64::*;
 use super::staging::Plane;
 
 const LINE: usize = 64;
+/// How many bytes ahead a stream is prefetched.
+const STREAM_LEAD: usize = 4096;
 
 /// The rows of a block. It has twice as many columns.
 const fn side<T>() -> usize {
@@ -31,6 +33,17 @@ pub unsafe fn transpose<T: Copy>(target: Plane, source: Plane, rows: usize, colu
     let lead = band.max(16);
     // SAFETY: the blocks lie among the caller's elements. A prefetch cannot fault.
     unsafe {
+        // Columns that share lines are one stream.
+        if let Ok(step @ ..=LINE) = usize::try_from(source.column) {
+            for column in starts(columns, band) {
+                let ahead = source.at::<i8>(0, column).wrapping_add(STREAM_LEAD);
+                (0..band * step).step_by(LINE).for_each(|byte| _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(byte)));
+                for row in starts(rows, side) {
+                    block::<T>(target.starting_at(row, column), source.starting_at(row, column));
+                }
+            }
+            return;
+        }
         for column in starts(columns, band) {
             // The runs are too short for the hardware to learn. Fetching a later band run by run, a little with
             // each block, keeps the requests to memory in order.
