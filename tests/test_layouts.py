@@ -260,6 +260,19 @@ def test_records_of_every_short_length_stay_within_their_arrays(backend, dtype, 
         assert torch.equal(backend.run(torch.neg, x[:, -1]), -x[:, -1])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+@pytest.mark.parametrize("at_end", [False, True])
+def test_narrow_rows_of_any_length_stay_within_their_arrays(backend, dtype, at_end):
+    if backend.name == "cuda":
+        pytest.skip("only the host's pages can be fenced")
+    fused = fl.fuse(lambda x, out: (out.copy_(x + 1), x.sum()), strict=True)
+    for count in range(1, 70):
+        x, out = (torch.from_numpy(fenced(count, dtype, at_end)) for _ in range(2))
+        x.copy_(torch.randint(-30_000, 30_000, x.shape))
+        assert fused(x, out)[1] == x.sum()
+        assert torch.equal(out, x + 1)
+
+
 @pytest.mark.parametrize("shape", [(70, 1100, 3), (33, 5, 40, 2), (3, 50, 300, 7), (300, 20, 40)])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.float64])
 def test_short_reductions_of_an_array_in_reverse_order(backend, dtype, shape):

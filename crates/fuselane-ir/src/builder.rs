@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::passes::remove_unused;
 use crate::{
-    Access, Carried, Features, Kernel, Line, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand,
+    Access, Carried, Features, Kernel, Line, Op, Operand, Region, Scalar, Statement, Type, Val, Value, expand, lanewise,
 };
 
 /// The statements of a region that is still being written.
@@ -190,7 +190,7 @@ impl Builder {
 
     /// Writes each lane of `value`.
     pub fn store<'b>(&'b self, access: Access<Val<'b>>, value: Val<'b>) {
-        if !expand::store(self.features, access, value) {
+        if !lanewise::store(self.features, access, value) {
             self.state.borrow_mut().push(Statement::Store(access.map(|val| val.value), value.value));
         }
     }

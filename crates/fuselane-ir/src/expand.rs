@@ -1,5 +1,6 @@
 //! What to write in place of an operation that an instruction set lacks. Each expansion has the same bits.
 
+use crate::lanewise::{gather, load_lanes, needs_gather, needs_lane_loop};
 use crate::{Access, Binary, Builder, Cell, Half, Op, Pattern, Scalar, Space, Type, Unary, Val};
 
 /// The optional operations that an instruction set has.
@@ -86,20 +87,6 @@ pub(crate) fn define(builder: &Builder, features: Features, op: Op, ty: Type) ->
         Op::Binary(Binary::Max, a, b) => val(a).lt(val(b)).select(val(b), val(a)),
         _ => return None,
     })
-}
-
-/// Writes the store in simpler operations and returns true, if `features` lacks it.
-pub(crate) fn store<'b>(features: Features, access: Access<Val<'b>>, value: Val<'b>) -> bool {
-    let is_lacking = needs_lane_loop(features, access, value.lanes()) || needs_gather(features, access, value.lanes());
-    if is_lacking {
-        let builder = value.builder;
-        let (access, value) = (Access { cell: as_integer(access.cell), ..access }, value.bits());
-        let staged = stage(access.cell, value);
-        each_active_lane(access, value.lanes(), |lane, element| {
-            builder.store(element, builder.load(Access { index: lane, ..staged }, 1));
-        });
-    }
-    is_lacking
 }
 
 /// The lanes of `even` and `odd` in turn, if the same work gives each from those lanes of other values, as it does the
@@ -213,65 +200,4 @@ fn f64_to_i64(x: Val<'_>) -> Val<'_> {
     let shift = bits.like(1023 + 63) - ((bits >> 52) & 0x7ff);
     let magnitude = x.abs().lt(1.0).select(bits.like(0), ((bits << 11) | i64::MIN) >> (shift & 63));
     x.lt(0.0).select(-magnitude, magnitude)
-}
-
-fn needs_lane_loop<V>(features: Features, access: Access<V>, lanes: u16) -> bool {
-    !features.narrow_masks && lanes > 1 && access.mask.is_some() && access.cell.size() < 4
-}
-
-/// Puts the lanes of `value` in scratch memory, where they can be reached one by one.
-fn stage<'b>(cell: Cell, value: Val<'b>) -> Access<Val<'b>> {
-    let base = value.builder.reserve_shared(cell.size() * usize::from(value.lanes()));
-    let access = Access { space: Space::Shared, ..Access::consecutive(cell, base, base.like(0)) };
-    value.builder.store(access, value);
-    access
-}
-
-/// Runs `body` with the number and the element of each lane that the access's mask lets through.
-fn each_active_lane<'b>(access: Access<Val<'b>>, lanes: u16, body: impl FnOnce(Val<'b>, Access<Val<'b>>)) {
-    let Access { base, index, mask, pattern, .. } = access;
-    let (builder, one) = (base.builder, base.number(1, Scalar::I32).splat(lanes));
-    let flags = stage(Cell::I32, mask.map_or(one, |mask| mask.select(one, 0)));
-    let offsets = (pattern == Pattern::Offsets).then(|| stage(Cell::I64, index));
-    builder.count(base.like(0), base.like(i64::from(lanes)), 1, |lane| {
-        let of_lane = |staged: Access<Val<'b>>| builder.load(Access { index: lane, ..staged }, 1);
-        let element = match offsets {
-            Some(offsets) => Access { index: of_lane(offsets), mask: None, ..access },
-            None => Access { pattern: Pattern::Consecutive, index: index + lane, mask: None, ..access },
-        };
-        builder.when(of_lane(flags).ne(0), || body(lane, element));
-    });
-}
-
-fn needs_gather<V>(features: Features, access: Access<V>, lanes: u16) -> bool {
-    !features.gathers && lanes > 1 && access.pattern == Pattern::Offsets
-}
-
-/// Single lanes move through general registers.
-fn as_integer(cell: Cell) -> Cell {
-    if cell.scalar().is_float() { Cell::of(cell.scalar().integer()) } else { cell }
-}
-
-/// Lane by lane, which is as fast as the processor's own instruction and takes cells of any size. Lanes that the mask
-/// leaves out read at the base, so that must be an element.
-fn gather<'b>(access: Access<Val<'b>>, lanes: u16) -> Val<'b> {
-    let (builder, cell) = (access.base.builder, as_integer(access.cell));
-    let masked = |value: Val<'b>| access.mask.map_or(value, |mask| mask.select(value, 0));
-    let offsets = stage(Cell::I64, masked(access.index));
-    let whole = Cell::of(cell.scalar());
-    let values = Access { cell: whole, base: builder.reserve_shared(whole.size() * usize::from(lanes)), ..offsets };
-    for lane in (0..i64::from(lanes)).map(|lane| access.base.like(lane)) {
-        let index = builder.load(Access { index: lane, ..offsets }, 1);
-        builder.store(Access { index: lane, ..values }, builder.load(Access { cell, index, mask: None, ..access }, 1));
-    }
-    masked(builder.load(values, lanes)).bitcast(access.cell.scalar())
-}
-
-fn load_lanes<'b>(access: Access<Val<'b>>, lanes: u16) -> Val<'b> {
-    let builder = access.base.builder;
-    let staged = stage(access.cell, builder.constant(0, Type { scalar: Scalar::I32, lanes }));
-    each_active_lane(access, lanes, |lane, element| {
-        builder.store(Access { index: lane, ..staged }, builder.load(element, 1));
-    });
-    builder.load(staged, lanes)
 }

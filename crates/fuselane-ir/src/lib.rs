@@ -27,6 +27,7 @@ mod evaluate;
 mod expand;
 mod interpreter;
 mod kernel;
+mod lanewise;
 mod passes;
 mod print;
 mod rolling;
