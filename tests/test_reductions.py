@@ -459,3 +459,21 @@ def test_numpy_reductions_into_a_lower_kind():
 
     x, z = np.array([0.75, 3.5, 9.25]), np.array([1 + 2j, -3j, 4])
     assert list(map(repr, fl.fuse(function)(x, z))) == list(map(repr, function(x, z)))
+
+
+@pytest.mark.parametrize("length", [5, 100, 700, 70_001])
+def test_the_first_of_equal_extremes_wins_in_any_order_of_memory(backend, length):
+    def places(x):
+        return (
+            x.argmax(1),
+            x.flip(1).argmax(1),
+            (-x).argmin(1),
+            x[1:].argmax(),
+            x[1:].T.argmax(),
+            x[1:].flip(0).argmax(),
+        )
+
+    x = torch.randint(3, (20, length)).float()
+    x[0, [1, -2]], x[1], x[2, :-1] = math.nan, -math.inf, -math.inf
+    for own in (x, x.T.contiguous().T):
+        assert_close(backend.run(places, own), places(own))

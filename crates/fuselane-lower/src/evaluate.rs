@@ -48,6 +48,12 @@ pub trait Lanes<'b> {
     fn live(&self) -> Option<Val<'b>> {
         self.mask()
     }
+
+    /// Whether a read is a counter that is higher at each visit of a reduction.
+    fn counts_up(&self, _: usize) -> bool {
+        false
+    }
+
     /// Whether a read has gone out already.
     fn has_fetched(&self, _: usize) -> bool {
         false

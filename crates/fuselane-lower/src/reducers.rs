@@ -20,8 +20,8 @@ pub fn rounds(reducer: &Reducer, dtype: DType) -> bool {
     }
 }
 
-/// A part of the tuple that changes nothing, with the lanes of `like`.
-pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>) -> Element<'b> {
+/// A part of the tuple that changes nothing, with the lanes of `like`. The places in a row that `is_dense` start at 0.
+pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>, is_dense: bool) -> Element<'b> {
     let extreme = |is_low: bool| match (dtype.kind(), is_low) {
         (Kind::Float, _) => Number::Float(if is_low { f64::NEG_INFINITY } else { f64::INFINITY }),
         (_, true) => Number::Int(dtype.limits().0 as i64),
@@ -31,6 +31,8 @@ pub fn identity<'b>(reducer: &Reducer, part: usize, dtype: DType, like: Val<'b>)
         (Reducer::Fold(Op::Maximum) | Reducer::Winner(Op::Maximum) | Reducer::Exponentials | Reducer::Peak, 0) => {
             extreme(true)
         }
+        // It can win only where all values tie with the identity's, and then the first place is the right one.
+        (Reducer::Winner(_), 1) if is_dense => Number::Int(0),
         (Reducer::Fold(Op::Minimum) | Reducer::Winner(_), _) => extreme(false),
         _ => Number::Int((*reducer == Reducer::Fold(Op::Mul)).into()),
     };
@@ -50,17 +52,11 @@ pub fn merge<'b>(
     scalar: &dyn Fn(usize, Type) -> Val<'b>,
 ) -> Tuple<'b> {
     let (x, y) = (a[0], b[0]);
-    let test = |op, operands: &[Element<'b>]| apply(op, operands, DType::Bool).value;
     match reducer {
         Reducer::Fold(op) => SmallVec::from([apply(*op, &[x, y], x.dtype)]),
         Reducer::Peak => SmallVec::from([Element::new(x.dtype, y.value.binary(Binary::Greater, x.value))]),
         Reducer::Winner(order) => {
-            let relation = if *order == Op::Maximum { Op::Ge } else { Op::Le };
-            let holds_up = |own: Element<'b>, other| match own.dtype.kind() {
-                Kind::Float => test(relation, &[own, other]) | own.value.is_nan(),
-                _ => test(relation, &[own, other]),
-            };
-            let wins = holds_up(y, x) & (!holds_up(x, y) | b[1].value.lt(a[1].value));
+            let wins = holds_up(*order, y, x) & (!holds_up(*order, x, y) | b[1].value.lt(a[1].value));
             SmallVec::from([Element::select(wins, y, x), Element::select(wins, b[1], a[1])])
         }
         Reducer::Exponentials => {
@@ -73,6 +69,18 @@ pub fn merge<'b>(
         Reducer::Moments => merge_moments(a, b),
         Reducer::Custom(formula) => merge_by(formula, a, b, scalar),
     }
+}
+
+/// Whether `own` is at least as extreme. A NaN always is.
+fn holds_up<'b>(order: Op, own: Element<'b>, other: Element<'b>) -> Val<'b> {
+    let compared = apply(if order == Op::Maximum { Op::Ge } else { Op::Le }, &[own, other], DType::Bool).value;
+    if own.dtype.kind() == Kind::Float { compared | own.value.is_nan() } else { compared }
+}
+
+/// As merging two winners, where the second lies later in a dense row and so loses a tie.
+pub fn challenge<'b>(order: Op, earlier: &Tuple<'b>, later: &Tuple<'b>) -> Tuple<'b> {
+    let stays = holds_up(order, earlier[0], later[0]);
+    earlier.iter().zip(later).map(|(&old, &new)| Element::select(stays, old, new)).collect()
 }
 
 fn moments<'b>(tuple: &Tuple<'b>) -> [Val<'b>; 4] {

@@ -174,7 +174,8 @@ impl<'b> Pass<'_, 'b> {
     pub fn identity(&self, like: Val<'b>) -> State<'b> {
         let tuple = |combination: &Combination| {
             let types = self.types(combination).into_iter().enumerate();
-            types.map(|(part, dtype)| reducers::identity(&combination.0, part, dtype, like)).collect()
+            let is_dense = self.formula.offsets.is_none();
+            types.map(|(part, dtype)| reducers::identity(&combination.0, part, dtype, like, is_dense)).collect()
         };
         self.pack(self.combinations.iter().map(tuple))
     }
@@ -232,7 +233,7 @@ impl<'b> Pass<'_, 'b> {
     }
 
     pub fn merge(&self, earlier: &[Val<'b>], later: &[Val<'b>]) -> State<'b> {
-        self.extend(earlier, later, false)
+        self.extend(earlier, later, None)
     }
 
     /// Merges neighbours, then neighbouring pairs, and so on. Their number is a power of two.
@@ -243,8 +244,8 @@ impl<'b> Pass<'_, 'b> {
         states.remove(0)
     }
 
-    /// With `is_visit`, the later state is that of the reductions' operands.
-    fn extend(&self, earlier: &[Val<'b>], later: &[Val<'b>], is_visit: bool) -> State<'b> {
+    /// In a visit, the later state is that of the reductions' operands in these lanes.
+    fn extend(&self, earlier: &[Val<'b>], later: &[Val<'b>], visit: Option<&dyn Lanes<'b>>) -> State<'b> {
         let pairs = self.unpack(earlier).into_iter().zip(self.unpack(later));
         self.pack(pairs.zip(&self.combinations).map(|((a, b), (reducer, operands))| {
             let scalar = |captured: usize, ty| match self.formula.steps[operands[reducer.width() + captured] as usize].0
@@ -252,10 +253,12 @@ impl<'b> Pass<'_, 'b> {
                 Step::Scalar(scalar) => self.row.scalar(scalar, ty),
                 _ => unreachable!("a combiner captures only scalars"),
             };
-            match reducer {
+            let read_of = |part: usize| self.formula.steps[operands[part] as usize].0.read();
+            match (reducer, visit) {
                 // A later stage reads its counts.
-                Reducer::Moments if is_visit && self.formula.steps[operands[3] as usize].0.read().is_none() => {
-                    reducers::add_to_moments(&a, b[0])
+                (Reducer::Moments, Some(_)) if read_of(3).is_none() => reducers::add_to_moments(&a, b[0]),
+                (Reducer::Winner(order), Some(lanes)) if read_of(1).is_some_and(|read| lanes.counts_up(read)) => {
+                    reducers::challenge(*order, &a, &b)
                 }
                 _ => reducers::merge(reducer, &a, &b, &scalar),
             }
@@ -291,7 +294,7 @@ impl<'b> Pass<'_, 'b> {
             operands[..reducer.width()].iter().map(|&step| evaluation.element(step)).collect::<Tuple>()
         };
         let own = self.pack(self.combinations.iter().map(tuple).collect::<Vec<_>>());
-        let merged = if state.is_empty() { own } else { self.extend(state, &own, true) };
+        let merged = if state.is_empty() { own } else { self.extend(state, &own, Some(lanes)) };
         let values: Vec<_> = self.stores.iter().map(|&(step, _)| evaluation.element(step).to_stored()).collect();
         for (&(step, operand), value) in self.stores.iter().zip(values) {
             match self.formula.scattered.iter().find(|&&(own, _)| own == operand) {

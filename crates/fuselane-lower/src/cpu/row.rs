@@ -300,6 +300,10 @@ impl<'b> Lanes<'b> for Span<'_, 'b> {
         self.builder().argument(word::scalar(self.row.tile.types.len(), scalar), ty)
     }
 
+    fn counts_up(&self, read: usize) -> bool {
+        self.row.tile.route(read) == Route::Counted
+    }
+
     fn may_pair(&self, _: usize) -> bool {
         const WIDEST_REGISTER: u16 = 16;
         self.count().is_multiple_of(2 * WIDEST_REGISTER)
