@@ -180,7 +180,7 @@ pub fn natural_strides(graph: &Graph, inputs: &[Strides], dialect: Dialect) -> V
             Source::Reduce(reduction) if dialect == Dialect::NumPy && reduction.segments.is_none() => {
                 dense(order_of(&reduction.operands[..1], dialect))
             }
-            // So does PyTorch's `x[index]`, the one gather whose index wraps.
+            // PyTorch's `x[index]`, whose index wraps, keeps the order of the other dimensions.
             Source::Gather(gather) if dialect != Dialect::NumPy && matches!(gather.origin, Some((_, true))) => {
                 let mut source: Strides = seen(&gather.operands[0]);
                 source[gather.dim] = 0;
