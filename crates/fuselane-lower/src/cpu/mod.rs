@@ -44,6 +44,8 @@ pub enum Schedule {
     Along {
         /// No row of a tile is longer: one of [`ROW_CLASSES`], or below the first a whole number of vectors.
         longest: usize,
+        /// No row is shorter either, so none needs a mask.
+        is_full: bool,
         /// A row's second pass prefetches a later row. Otherwise its first one prefetches what follows.
         looks_ahead: bool,
     },
@@ -85,7 +87,7 @@ pub fn kernel(formula: &Formula, class: &Class, unit: VectorUnit) -> Kernel {
     let tile = row::Tile::new(&builder, formula, class);
     match class.schedule {
         Schedule::Map { longest } => map::build(&tile, unit, longest),
-        Schedule::Along { longest, looks_ahead } => reduce::along(&tile, unit, longest, looks_ahead),
+        Schedule::Along { longest, is_full, looks_ahead } => reduce::along(&tile, unit, longest, is_full, looks_ahead),
         Schedule::Across | Schedule::Accumulating => reduce::across(&tile, unit),
     }
     builder.finish(&formula.name(), 1)

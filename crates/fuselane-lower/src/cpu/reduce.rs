@@ -65,7 +65,7 @@ impl<'b> Lanes<'b> for WholeRow<'_, 'b> {
     }
 }
 
-pub fn along<'b>(tile: &Tile<'b>, unit: VectorUnit, longest: usize, looks_ahead: bool) {
+pub fn along<'b>(tile: &Tile<'b>, unit: VectorUnit, longest: usize, is_full: bool, looks_ahead: bool) {
     let (builder, zero) = (tile.builder, tile.rows.like(0));
     let lanes: u16 = if longest <= ROW_CLASSES[0] { 16 } else { 32 };
     // The loops over a short row would cost more than its work.
@@ -82,7 +82,8 @@ pub fn along<'b>(tile: &Tile<'b>, unit: VectorUnit, longest: usize, looks_ahead:
             };
             let state = match visits {
                 Some(count) => (0..count).fold(identity, |state, place| {
-                    visit(zero.like(16 * place as i64), place + 1 == count, Some(place), &state)
+                    let is_masked = place + 1 == count && (!is_full || tile.has_gaps());
+                    visit(zero.like(16 * place as i64), is_masked, Some(place), &state)
                 }),
                 None => {
                     let whole = (zero, tile.whole_end(lanes), lanes.into());

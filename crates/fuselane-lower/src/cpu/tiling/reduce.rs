@@ -64,7 +64,9 @@ impl Tiling {
             0 => domain.length().next_multiple_of(SHORT_ROW),
             class => ROW_CLASSES[class],
         };
-        let schedule = Schedule::Along { longest, looks_ahead: longest < usize::MAX && !stage.is_single_pass() };
+        let is_full = longest <= ROW_CLASSES[0] && longest == domain.length() && stage.chunks.is_none();
+        let schedule =
+            Schedule::Along { longest, is_full, looks_ahead: longest < usize::MAX && !stage.is_single_pass() };
         let mut tiling = Self::routed(domain.clone(), schedule, kept - 1..kept, kept..rank);
         let length = tiling.take_rows(stage.chunks);
         if stage.chunks.is_some_and(|chunks| chunks.cut == Cut::Squares) {
