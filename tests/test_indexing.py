@@ -261,7 +261,7 @@ def test_a_few_rows_of_a_table_are_updated_in_place(backend, reduce, case):
     assert_close(found, expected, check_device=False)
 
 
-UPDATES = {
+PATCHES = {
     "add": lambda table, index, x: table.index_add_(0, index, x),
     "mean": lambda table, index, x: table.index_reduce_(0, index, x, "mean"),
     "towards": lambda table, index, x: table.index_add_(0, index, (x - table[index]) / 8),
@@ -271,6 +271,9 @@ UPDATES = {
     "columns": lambda table, index, x: table.T.index_add_(1, index, x.T),
     "a part": lambda table, index, x: table[1::2].index_add_(0, index // 3, x),
     "each row": lambda table, index, x: table.view(-1, len(table)).scatter_(1, index // (x.T.long().abs() + 1), 7.0),
+}
+UPDATES = {
+    **PATCHES,
     "each column": lambda table, index, x: table.T.scatter_add_(1, index // (x.T.long().abs() + 1), x.T),
     "twice": lambda table, index, x: table.index_add_(0, index, x).index_fill_(0, index // 2, 3.0).sum(1),
     "another part": lambda table, index, x: table[1:].copy_(table[:-1].index_add(0, index // 2, x)),
@@ -291,9 +294,9 @@ def test_a_large_table_is_updated_by_a_few_indices(backend, update, count, width
     assert_close([found[0], results[0]], [expected[0], results[1]], check_device=False)
 
 
-@pytest.mark.parametrize("update", list(UPDATES)[:9])
+@pytest.mark.parametrize("update", PATCHES)
 def test_the_grouping_for_an_update_does_not_grow_with_the_table(update):
-    explained = fl.fuse(UPDATES[update]).explain(normal(100_000, 2), below(100_000, 50), normal(50, 2))
+    explained = fl.fuse(UPDATES[update], strict=True).explain(normal(100_000, 2), below(100_000, 50), normal(50, 2))
     (grouping,) = (kernel for kernel in explained.kernels if kernel.name == "fuselane_group")
     assert grouping.bytes_written < 2000
 
@@ -301,7 +304,7 @@ def test_the_grouping_for_an_update_does_not_grow_with_the_table(update):
 def test_a_bad_index_leaves_a_large_table_as_it_is():
     table, index = torch.zeros(10_000, 2), torch.tensor([*range(20), 10_000])
     with pytest.raises(fl.BoundsError, match="10000"):
-        fl.fuse(UPDATES["add"])(table, index, torch.ones(21, 2))
+        fl.fuse(UPDATES["add"], strict=True)(table, index, torch.ones(21, 2))
     assert not table.any()
 
 

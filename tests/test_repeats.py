@@ -47,7 +47,7 @@ def test_values_and_gradients(name):
 
 
 def test_the_large_results_still_share_one_pass():
-    function = fl.fuse(lambda x, small: (x + 1, x * small.cos(), x * small.sin()))
+    function = fl.fuse(lambda x, small: (x + 1, x * small.cos(), x * small.sin()), strict=True)
     table, main = function.explain(torch.randn(400, 8, 64), torch.randn(8, 64)).kernels
     assert (table.shape, main.shape) == ((8, 64), (400, 8, 64))
     assert all("costly" in reason for reason in table.reasons)
@@ -58,4 +58,4 @@ def test_the_large_results_still_share_one_pass():
     [lambda x: x * (1 + x[0]), lambda x: x * x[:, :1].exp(), lambda x: x.softmax(-1), lambda x: x.exp().diff()],
 )
 def test_nothing_is_stored_that_is_cheap_or_computed_seldom(function):
-    assert len(fl.fuse(function).explain(torch.randn(1000, 1000)).kernels) == 1
+    assert len(fl.fuse(function, strict=True).explain(torch.randn(1000, 1000)).kernels) == 1

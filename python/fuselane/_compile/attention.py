@@ -50,9 +50,10 @@ def _unrepeated(node: Node, attention: Node) -> Node | None:
     if node.target == "repeat_interleave":
         is_even = not any(map(_shape, node.all_input_nodes[1:]))
         return source if is_even and len(old) == 4 else None
-    is_expanded = (node.target, source.target) == ("reshape", "expand")
-    source = source.all_input_nodes[0] if is_expanded else source
-    return source if is_expanded and _shape(source) == [*old[:2], "1", *old[-2:]] else None
+    if (node.target, source.target) != ("reshape", "expand"):
+        return None
+    unexpanded = source.all_input_nodes[0]
+    return unexpanded if _shape(unexpanded) == [*old[:2], "1", *old[-2:]] else None
 
 
 def _group_heads(node: Node) -> None:

@@ -22,8 +22,7 @@ pub fn plan(
     let (given, sums) = (arrays.len(), graph.decisive_sums(results));
     let mut planner = Planner { is_for_gpu, ..Planner::new(graph, results, natural, arrays) };
     place_all(&mut planner, results, &[]);
-    // A GPU has arithmetic to spare, and its launches are slow.
-    let pieces = planner.groups.iter().flat_map(|group| &group.kernel.pieces).filter(|_| !is_for_gpu);
+    let pieces = planner.groups.iter().flat_map(|group| &group.kernel.pieces);
     let mut first: Vec<_> = pieces.flat_map(|piece| &piece.repeated).map(|&node| (node, Reason::Repeated)).collect();
     if !first.is_empty() || sums.iter().any(|&sum| planner.computations(sum) > 1) {
         first.extend(sums.into_iter().map(|sum| (sum, Reason::Compared)));
@@ -447,8 +446,8 @@ impl<'a> Planner<'a> {
         if let Some(leader) = leader.filter(|_| roots.iter().zip(&is_per_row).any(misfits)) {
             return Err((leader, Reason::OtherRows));
         }
-        let pieces =
-            cut_up(&Context { graph, arrays, frame, roots, is_per_row: &is_per_row, stored: &stored }, leader)?;
+        let (is_per_row, is_for_gpu) = (&is_per_row[..], self.is_for_gpu);
+        let pieces = cut_up(&Context { graph, arrays, frame, roots, is_per_row, stored: &stored, is_for_gpu }, leader)?;
         // The schedules sum rows only in one piece of blocks, rows and columns.
         let is_crossed =
             |root: &Root| root.array.is_some_and(|array| self.arrays[array].count() < graph[root.node].count());

@@ -68,7 +68,12 @@ fn moving(index: &Affine, rank: usize) -> Dims {
 pub fn costly_repeats(walk: &Walk<'_>, found: &FxHashMap<Use, Found>, order: &[Use], results: Vec<Use>) -> Vec<NodeId> {
     let (graph, extents, kept) = (walk.context.graph, &walk.piece.extents, walk.piece.kept);
     let (rank, positions) = (extents.len(), extents.iter().product::<usize>());
-    if walk.piece.segment_dim.is_some() || rank >= Dims::BITS as usize || positions < LEAST_POSITIONS {
+    // A GPU has arithmetic to spare, and its launches are slow.
+    if walk.context.is_for_gpu
+        || walk.piece.segment_dim.is_some()
+        || rank >= Dims::BITS as usize
+        || positions < LEAST_POSITIONS
+    {
         return Vec::new();
     }
     let (mut works, mut uses) = (FxHashMap::<Use, Work>::default(), FxHashMap::<NodeId, usize>::default());

@@ -47,6 +47,7 @@ pub struct Context<'a> {
     pub is_per_row: &'a [bool],
     /// The array from which a node can be read.
     pub stored: &'a dyn Fn(NodeId) -> Option<usize>,
+    pub is_for_gpu: bool,
 }
 
 /// An index is one more dimension of the piece, whose coordinate is read and not counted. All that lies below a gather

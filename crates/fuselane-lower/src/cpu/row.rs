@@ -11,7 +11,8 @@ use crate::evaluate::{Evaluation, Lanes};
 use crate::reduction::{costly_steps, has_few_steps};
 
 pub const LINE: usize = 64;
-const ROWS_AHEAD: i64 = 8;
+/// A row that an index names is asked for this many rows before it is needed.
+pub const ROWS_AHEAD: i64 = 8;
 /// The processor finds the rest of a longer row by itself.
 const GATHERED_BYTES: usize = 256;
 const LONGEST_BURST: usize = 4 * LINE;

@@ -4,7 +4,7 @@
 use fuselane_graph::{DType, Formula, Kind};
 use fuselane_ir::{Access, Builder, Kernel, Pattern, Scalar, Type, Val};
 
-use super::row::LINE;
+use super::row::{LINE, ROWS_AHEAD};
 use super::{VectorUnit, cost};
 use crate::element::{Stored, cell, doubled, shifted};
 use crate::evaluate::Lanes;
@@ -18,8 +18,6 @@ pub const CHUNK_BITS: u32 = RUN_BITS;
 const LINES_AHEAD: i64 = 48;
 /// An index is asked for this many places before it is needed for that.
 const INDICES_AHEAD: i64 = 24;
-/// The own values of a listed segment are asked for this many segments before.
-const ROWS_AHEAD: i64 = 8;
 
 /// The places of a kernel's argument words.
 pub mod word {
@@ -165,7 +163,7 @@ struct Span<'a, 'b> {
     builder: &'b Builder,
     class: &'a Class,
     types: &'a [DType],
-    /// The operand that holds them.
+    /// The operand that holds the segments' offsets.
     offsets: usize,
     lanes: u16,
     is_masked: bool,

@@ -226,7 +226,11 @@ impl Exchange {
 
         // DLPack says nothing of a storage that was freed or never existed.
         // SAFETY: the caller vouches for the type.
-        if unsafe { self.is_lazy(tensor, dtype)? } || !(is_empty || holds(storage, address, bytes)) {
+        let is_plain = unsafe {
+            !self.is_lazy(tensor, dtype)?
+                && (is_empty || (holds(storage, address, bytes) && self.address(tensor) == address))
+        };
+        if !is_plain {
             return Ok(None);
         }
         let requires_grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;

@@ -208,10 +208,7 @@ impl Trace {
             return Ok(write.node);
         }
         let node = self.values[base].node.map_or_else(|| self.load(py, base), Ok)?;
-        transforms
-            .iter()
-            .try_fold(node, |node, transform| transform.read(&mut self.pending.graph, node))
-            .map_err(from_graph)
+        super::transform::read_through(&mut self.pending.graph, node, &transforms).map_err(from_graph)
     }
 
     /// Makes a base's array an input of the graph.

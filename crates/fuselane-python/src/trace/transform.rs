@@ -38,6 +38,11 @@ impl Transform {
     }
 }
 
+/// The node of a view of `base`.
+pub fn read_through(graph: &mut Graph, base: NodeId, transforms: &[Transform]) -> Result<NodeId, Error> {
+    transforms.iter().try_fold(base, |node, transform| transform.read(graph, node))
+}
+
 /// The byte offset and layout of a view in its base, if it has one.
 pub fn locate(base: &Layout, transforms: &[Transform]) -> Option<(isize, Layout)> {
     transforms.iter().try_fold((0, base.clone()), |(offset, layout), transform| {

@@ -4,7 +4,7 @@ use fuselane_graph::{Graph, Op, Operand, View};
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::transform::locate;
+use super::transform::{locate, read_through};
 use super::{Input, Pending, Trace, Transform, ValueId, Write};
 use crate::errors::{DTypeError, DeviceError, OutputError, ShapeError, Unfusable, from_engine, from_graph};
 use crate::host::Kind;
@@ -106,7 +106,7 @@ impl Trace {
                 let old = |graph: &mut Graph| {
                     let read = |input: usize| {
                         let whole = graph.inputs()[input];
-                        transforms.iter().try_fold(whole, |node, transform| transform.read(graph, node))
+                        read_through(graph, whole, &transforms)
                     };
                     (0..inputs.len()).filter(|&input| inputs[input] == slot).map(read).collect()
                 };
